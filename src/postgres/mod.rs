@@ -1,0 +1,4 @@
+//! The PostgreSQL side.
+
+pub mod catalog;
+pub mod connect;
