@@ -70,7 +70,7 @@ impl Link {
         Ok(removed + total(strays).await?)
     }
 
-    pub(crate) async fn delete_one(&self, key: &[u8]) -> Result<u64> {
+    async fn delete_one(&self, key: &[u8]) -> Result<u64> {
         self.run(key, redis::cmd("DEL").arg(key)).await
     }
 }

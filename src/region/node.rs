@@ -168,6 +168,7 @@ impl Dialer {
         let addr = match place.clone() {
             Place::Tcp { host, port } if self.login.encrypted => {
                 // This fails only if the application has chosen a provider, and then that one serves.
+                #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is small and quick to build")]
                 let _ = rustls::crypto::ring::default_provider().install_default();
                 ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None }
             }
