@@ -276,7 +276,8 @@ impl Drop for Postgres {
 /// A command that does not run as root, and has none of the caller's `PG*` variables.
 pub fn unprivileged(program: impl AsRef<Path>) -> Command {
     let mut command = Command::new(program.as_ref());
-    command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path))).env("LC_ALL", "C");
+    let kept = ["PATH", "LD_LIBRARY_PATH"].map(|name| Some((name, env::var_os(name)?)));
+    command.env_clear().envs(kept.into_iter().flatten()).env("LC_ALL", "C");
     if let Some(user) = &*STAND_IN {
         command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
     }

@@ -100,7 +100,7 @@ impl App {
     /// `program` in the binary's environment, for a wrapper or a comparison.
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
-        let kept = ["PATH", "LLVM_PROFILE_FILE"].map(|name| Some((name, env::var_os(name)?)));
+        let kept = ["PATH", "LD_LIBRARY_PATH", "LLVM_PROFILE_FILE"].map(|name| Some((name, env::var_os(name)?)));
         command.env_clear().envs(kept.into_iter().flatten()).env("HOME", self.folder.path());
         command.envs(self.variables.lock().unwrap().clone());
         command
