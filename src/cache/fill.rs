@@ -1,9 +1,11 @@
 //! The lease protocol: claim, load, and store only if no delete came in between.
 
+use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::SemaphorePermit;
@@ -60,15 +62,18 @@ impl Fill {
         };
         let loaded = tokio::select! {
             biased;
-            loaded = self.load(None, load) => loaded,
+            loaded = AssertUnwindSafe(self.load(None, load)).catch_unwind() => loaded,
             never = self.renew(lease.as_deref()) => match never {},
         };
-        let (result, landed) = self.conclude(lease.as_deref(), loaded).await;
-        if let Some(lease) = lease.filter(|_| !landed) {
+        let concluded = match loaded {
+            Ok(loaded) => Ok(self.conclude(lease.as_deref(), loaded).await),
+            Err(panic) => Err(panic),
+        };
+        if let Some(lease) = lease.filter(|_| !matches!(concluded, Ok((_, true)))) {
             // Lets the next in line try at once. If this fails, the lease runs out.
             let _ = self.store().swap(&self.flight.key, &lease, &lease, Duration::ZERO).await;
         }
-        result
+        concluded.unwrap_or_else(|panic| resume_unwind(panic)).0
     }
 
     /// Lands only on the entry that was read before the load, so it cannot undo a delete.
