@@ -31,7 +31,7 @@ announce() {
 
 use_unpacked_libraries() {
     local folder
-    for folder in "$unpacked"/{,usr/}lib/*-linux-*; do
+    for folder in "$unpacked"/{,usr/}lib/*-linux-*{,/pulseaudio}; do
         if [[ -d $folder ]]; then export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$folder; fi
     done
 }
@@ -150,4 +150,16 @@ need_redis() {
     if [[ -z ${REDIS_SERVER:-} ]]; then need_server redis-server redis-server redis-server; fi
     export REDIS_SERVER=${REDIS_SERVER:-redis-server}
     need_server redis-cli redis-tools redis-server
+}
+
+need_chromium() {
+    if have chromium; then return; fi
+    have apt-get || fail "install chromium, which the status page's test needs"
+    unpack chromium fonts-dejavu-core
+    # The package's own launcher and font list hold fixed paths.
+    echo "<fontconfig><dir>$unpacked/usr/share/fonts</dir></fontconfig>" >"$unpacked/fonts.conf"
+    cat >"$unpacked/usr/bin/chromium" <<LAUNCHER
+#!/bin/sh
+FONTCONFIG_FILE='$unpacked/fonts.conf' exec '$unpacked/usr/lib/chromium/chromium' "\$@"
+LAUNCHER
 }

@@ -108,9 +108,13 @@ impl App {
 
     /// Starts a command and does not wait for it.
     pub fn spawn(&self, arguments: &[&str]) -> Running {
+        self.spawn_command(self.command(env!("CARGO_BIN_EXE_pgsqueal")).args(arguments))
+    }
+
+    /// For a wrapper around the binary, made with `command`.
+    pub fn spawn_command(&self, command: &mut Command) -> Running {
         let name = format!("pgsqueal-{}", self.runs.fetch_add(1, Ordering::Relaxed));
-        let process = Process::spawn(&name, &self.folder, self.command(env!("CARGO_BIN_EXE_pgsqueal")).args(arguments));
-        Running { process, port: self.port.number }
+        Running { process: Process::spawn(&name, &self.folder, command), port: self.port.number }
     }
 
     #[track_caller]
