@@ -19,12 +19,19 @@ const SWAP = `
 if redis.call('GETRANGE', KEYS[1], 0, #ARGV[1] - 1) ~= ARGV[1] then return 0 end
 redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) return 1`;
 
+/** @typedef {{ sendCommand(words: string[]): Promise<string | null> }} Client */
+
 const nonce = () => randomBytes(16).toString("hex");
 
-// Gives { value } for a hit. Otherwise it has taken the lease, or waited for it in vain.
+/**
+ * Gives { value } for a hit. Otherwise it has taken the lease, or waited for it in vain.
+ * @param {Client} client
+ * @param {string} key
+ * @param {string} lease
+ */
 async function claim(client, key, lease) {
   const deadline = Date.now() + WAIT_MS;
-  let stored = await client.get(key);
+  let stored = await client.sendCommand(["GET", key]);
   while (stored === null || stored.startsWith("lease:")) {
     if (Date.now() > deadline) return;
     if (stored !== null) await sleep(20);
@@ -32,12 +39,17 @@ async function claim(client, key, lease) {
     if (stored === null) return;
   }
   try {
-    return { value: JSON.parse(/^value:[^:]*:\d+:\d+:(.*)$/s.exec(stored)[1]) };
+    return { value: JSON.parse(/^value:[^:]*:\d+:\d+:(.*)$/s.exec(stored)?.[1] ?? "") };
   } catch {
     await client.sendCommand(["SET", key, lease, "PX", LEASE_MS]); // It was garbage.
   }
 }
 
+/**
+ * @param {Client} client
+ * @param {string} key
+ * @param {() => Promise<unknown>} load
+ */
 async function get(client, key, load) {
   const lease = `lease:${nonce()}`;
   const hit = await claim(client, key, lease).catch(() => undefined);

@@ -8,11 +8,13 @@ prints the key's value. On a miss it runs COMMAND, which stands for a query and 
 import contextlib
 import json
 import random
+import re
 import secrets
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from typing import cast
 
 import redis
 
@@ -26,27 +28,30 @@ redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) return 1
 """
 
 
+def claim(client: redis.Redis, key: str, lease: str) -> tuple[object] | None:
+    """Gives (value,) for a hit. Otherwise it has taken the lease, or waited for it in vain."""
+    deadline = time.monotonic() + WAIT_S
+    stored = cast(bytes | None, client.get(key))
+    while stored is None or stored.startswith(b"lease:"):
+        if time.monotonic() > deadline:
+            return None
+        if stored is not None:
+            time.sleep(0.02)
+        stored = cast(bytes | None, client.set(key, lease, px=LEASE_MS, nx=True, get=True))
+        if stored is None:
+            return None
+    with contextlib.suppress(ValueError):
+        if entry := re.fullmatch(rb"value:[^:]*:\d+:\d+:(.*)", stored, re.DOTALL):
+            return (json.loads(entry[1]),)
+    client.set(key, lease, px=LEASE_MS)  # It was garbage.
+    return None
+
+
 def get(client: redis.Redis, key: str, load: Callable[[], object]) -> object:
     lease = f"lease:{secrets.token_hex(16)}"
-    deadline = time.monotonic() + WAIT_S
-    try:
-        stored = client.get(key)
-        while stored is None or stored.startswith(b"lease:"):
-            if time.monotonic() > deadline:
-                break
-            if stored is not None:
-                time.sleep(0.02)
-            stored = client.set(key, lease, px=LEASE_MS, nx=True, get=True)
-            if stored is None:
-                break
-        else:
-            with contextlib.suppress(ValueError):
-                kind, _nonce, _fresh_until, _load_ms, text = stored.split(b":", 4)
-                if kind == b"value":
-                    return json.loads(text)
-            client.set(key, lease, px=LEASE_MS)  # It was garbage.
-    except redis.RedisError:
-        return load()
+    with contextlib.suppress(redis.RedisError):
+        if hit := claim(client, key, lease):
+            return hit[0]
 
     # If the lease is another's, the swap below does nothing.
     began = time.monotonic()
