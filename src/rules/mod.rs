@@ -111,6 +111,11 @@ impl Rule {
         self.on.update || self.on.delete
     }
 
+    /// Whether a NULL in this column still gives a key.
+    pub fn has_default(&self, column: &str) -> bool {
+        self.template.has_default(column)
+    }
+
     pub fn applies_to(&self, region: &str) -> bool {
         self.regions.as_ref().is_none_or(|regions| regions.iter().any(|name| name == region))
     }

@@ -74,6 +74,11 @@ impl Pattern {
             && self.compiled.get_or_init(|| whole_match(&self.expression)).is_match(self.without_prefix(key))
     }
 
+    /// A made-up key with this text for every placeholder; `None` if the template has none.
+    pub fn filled(&self, text: &str) -> Option<String> {
+        (self.fixed.len() > 1).then(|| self.fixed.join(text))
+    }
+
     /// What every owned key starts with.
     pub fn head(&self) -> &[u8] {
         self.fixed[0].as_bytes()

@@ -64,10 +64,24 @@ impl<'a> Route<'a> {
 }
 
 impl Template {
+    pub fn has_default(&self, column: &str) -> bool {
+        let index = self.columns.iter().position(|name| name == column);
+        index.is_none_or(|index| !passes_null(&self.parts, index))
+    }
+
     pub fn misfit(&self, column: &str, ty: ColumnType) -> Option<String> {
         let index = self.columns.iter().position(|name| name == column)?;
         misfit(&self.parts, index, ty).map(|cause| format!("the type of column {column} does not fit: {cause}"))
     }
+}
+
+fn passes_null(parts: &[Part], column: usize) -> bool {
+    parts.iter().any(|part| match part {
+        Part::Placeholder(_, filters) if filters.iter().any(|filter| matches!(filter, Filter::Default(_))) => false,
+        Part::Placeholder(Source::Column(index, _), _) => *index == column,
+        Part::Placeholder(Source::Alternatives(nested), _) => nested.iter().any(|parts| passes_null(parts, column)),
+        _ => false,
+    })
 }
 
 fn misfit(parts: &[Part], column: usize, ty: ColumnType) -> Option<&'static str> {
