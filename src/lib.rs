@@ -26,16 +26,31 @@ pub mod retry;
 
 #[cfg(feature = "daemon")]
 #[doc(hidden)]
+pub mod batch;
+#[cfg(feature = "daemon")]
+#[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "daemon")]
 #[doc(hidden)]
 pub mod config;
 #[cfg(feature = "daemon")]
 #[doc(hidden)]
+pub mod daemon;
+#[cfg(feature = "daemon")]
+#[doc(hidden)]
+pub mod journal;
+#[cfg(feature = "daemon")]
+#[doc(hidden)]
 pub mod observe;
 #[cfg(feature = "daemon")]
 #[doc(hidden)]
+pub mod ownership;
+#[cfg(feature = "daemon")]
+#[doc(hidden)]
 pub mod postgres;
+#[cfg(feature = "daemon")]
+#[doc(hidden)]
+pub mod purge;
 #[cfg(feature = "daemon")]
 #[doc(hidden)]
 pub mod rules;

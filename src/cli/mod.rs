@@ -3,6 +3,8 @@
 mod admin;
 mod inspect;
 mod logging;
+mod repair;
+mod run;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -32,11 +34,16 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Admin(admin::Command),
+    Run(run::Args),
     #[command(flatten)]
     Inspect(inspect::Command),
+    #[command(flatten)]
+    Repair(repair::Command),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  pgsqueal completions bash > /etc/bash_completion.d/pgsqueal")]
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 /// The option that every command shares.
@@ -69,6 +76,8 @@ fn execute(command: Command) -> Result<()> {
         match command {
             Command::Admin(command) => command.run().await,
             Command::Inspect(command) => command.run().await,
+            Command::Run(args) => run::run(args).await,
+            Command::Repair(command) => command.run().await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "pgsqueal", &mut script);

@@ -1,0 +1,254 @@
+//! The start of a term: finds gaps, records the purges that they call for, and gets a working slot.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::watch;
+use crate::config::{Config, OnFailover};
+use crate::failure::{Failure, Kind, Result};
+use crate::journal::{self, Origin};
+use crate::lsn::Lsn;
+use crate::observe::{Board, Incident, Role};
+use crate::ownership;
+use crate::postgres::catalog::{Catalog, FaultKind};
+use crate::postgres::checkpoint::{self, Checkpoint, OwedPurge, TargetRecord};
+use crate::postgres::connect::{Sql, timely};
+use crate::postgres::server::Facts;
+use crate::postgres::slot::{self, Slot};
+
+pub struct Recovered {
+    pub facts: Facts,
+    /// As the table holds it. The stream starts at its `confirmed`.
+    pub checkpoint: Checkpoint,
+    /// The journal's record is this database's history up to here.
+    pub trusted: Lsn,
+    pub catalog: Catalog,
+}
+
+/// Refuses a configuration that this database cannot serve. A table that broke under rules already in use is no
+/// reason to stop: the other tables' keys would go stale too.
+pub async fn admit(sql: &Sql, config: &Config) -> Result<()> {
+    Facts::read(sql).await?.require_logical_decoding()?;
+    let checkpoint = Checkpoint::read(sql, &config.postgres.slot).await?;
+    let in_use = |table: &str, rule: &str| {
+        let mut records =
+            checkpoint.iter().flat_map(|checkpoint| checkpoint.regions.values()).flat_map(|region| &region.targets);
+        records.any(|record| record.target.table == table && record.target.rule == rule)
+    };
+    let catalog = Catalog::load(sql, config).await?;
+    let refused = catalog.faults().iter().find(|fault| {
+        let table = &config.tables[fault.table];
+        let is_new = || !table.rules.iter().all(|rule| in_use(&table.name.to_string(), rule.text()));
+        match fault.kind {
+            FaultKind::Identity => true,
+            FaultKind::Missing => is_new(),
+            FaultKind::Unpublished => checkpoint.is_some() && is_new(),
+        }
+    });
+    match refused.map(|fault| fault.failure.clone()) {
+        Some(failure) if failure.kind == Kind::Usage => Err(failure),
+        Some(failure) => Err(Failure { kind: Kind::Refused, ..failure }),
+        None => Checkpoint::require(sql, &config.postgres.slot).await.map(drop),
+    }
+}
+
+/// `sql` holds the lock. `undecodable` is the failure on which the stream is stuck, if it is.
+pub async fn recover(sql: &Sql, config: &Config, board: &Board, undecodable: Option<&Failure>) -> Result<Recovered> {
+    let name = &config.postgres.slot;
+    let stored = &mut Checkpoint::require(sql, name).await?;
+    slot::release(sql, name).await?;
+    let slot = Slot::read(sql, name).await?;
+    let facts = Facts::read(sql).await?;
+    facts.require_logical_decoding()?;
+    board.set_system_id(facts.system_id);
+    let catalog = Catalog::load(sql, config).await?;
+    if catalog.publication_oid().is_none() {
+        board.set_uncovered(watch::uncovered(config, &catalog));
+        // No stream can get past this point of the WAL, so the slot would hold it for nothing.
+        if slot.is_some_and(|slot| !slot.invalidated) {
+            slot::advance(sql, name, facts.flushed).await?;
+        }
+        let cause = format!("the publication {} does not exist", config.postgres.publication);
+        return Err(Failure::passing(cause).fix("run `pgsqueal setup`"));
+    }
+
+    let same_history = stored.system_id == facts.system_id && stored.confirmed <= facts.inserted;
+    let trusted = if same_history { stored.confirmed } else { Lsn::ZERO };
+    let republished = stored.fingerprints.publication_oid().is_some_and(|oid| Some(oid) != catalog.publication_oid());
+    let unusable = match (&slot, undecodable) {
+        (None, _) => Some(format!("the slot {name} is missing")),
+        (Some(slot), _) if slot.invalidated => Some(format!("the slot {name} was invalidated")),
+        _ if republished && same_history => Some("the publication was dropped and made again".to_owned()),
+        (_, Some(failure)) => Some(format!("PostgreSQL cannot decode its WAL: {}", failure.cause)),
+        _ => None,
+    };
+    let mut start = slot.as_ref().and_then(|slot| slot.confirmed).unwrap_or_default();
+    let evidence = Evidence {
+        stored,
+        facts: &facts,
+        same_history,
+        slot_position: start,
+        unusable: unusable.as_deref(),
+        journal: journal_state(config, &facts).await,
+        crashed: checkpoint::has_crashed(sql, name).await?,
+        on_failover: &config.postgres.on_failover,
+    };
+    let (gap, continues) = (evidence.gap(), evidence.continues_after_failover());
+
+    let mut next = stored.clone();
+    reconcile(&mut next, config, board, trusted);
+    if let Some(cause) = &gap {
+        // A retry finds the same gap again, until there is a working slot.
+        let reported = stored.regions.values().any(|region| region.owed().is_some_and(|owed| owed.cause == *cause));
+        if !reported || slot.is_some() {
+            board.incident(Incident::Gap, None, cause);
+        }
+        owe_everything(&mut next, cause, trusted);
+    }
+    if unusable.is_some() {
+        save(&mut next, stored, sql, name).await?;
+        if slot.is_some() {
+            slot::drop(sql, name).await?;
+        }
+        start = create_slot(sql, name, &facts, board).await?;
+    }
+    (next.system_id, next.timeline, next.confirmed) = (facts.system_id, facts.timeline, start.max(trusted));
+    if gap.is_some() {
+        next.swept.values_mut().for_each(|swept| *swept = next.confirmed);
+        // The purge covers whatever has changed in the catalog.
+        next.fingerprints.advance(sql, config, &catalog).await?;
+    }
+    save(&mut next, stored, sql, name).await?;
+    checkpoint::note_uptime(sql, name).await?;
+    if gap.is_none() && !continues {
+        next.regions.values_mut().for_each(|region| _ = region.unverified_since.get_or_insert(stored.counter));
+    }
+    Ok(Recovered { facts, checkpoint: next, trusted, catalog })
+}
+
+async fn save(next: &mut Checkpoint, stored: &mut Checkpoint, sql: &Sql, slot: &str) -> Result<()> {
+    if next != stored {
+        // A marker that a restore left ahead must still be seen as ahead after this write.
+        for region in
+            next.regions.values_mut().filter(|region| !region.servers.is_empty() && next.timeline == stored.timeline)
+        {
+            region.unverified_since.get_or_insert(stored.counter);
+        }
+        next.replace(stored, sql, slot).await?;
+        stored.clone_from(next);
+    }
+    Ok(())
+}
+
+/// The counter that the journal saw last and the end of its record, if it is this slot's and can be read.
+async fn journal_state(config: &Config, facts: &Facts) -> Option<(u64, Lsn)> {
+    let (folder, ours) =
+        (config.journal.path.clone(), Origin { system_id: facts.system_id, slot: config.postgres.slot.clone() });
+    let read = tokio::task::spawn_blocking(move || {
+        let journal = journal::Reader::open(&folder).ok()??;
+        let (_, counter) = journal.origin().ok()?.filter(|(origin, _)| *origin == ours)?;
+        Some((counter, journal.ranges().ok()?.pop().map_or(Lsn::ZERO, |range| range.end)))
+    });
+    timeout(Duration::from_secs(3), read).await.ok()?.ok()?
+}
+
+struct Evidence<'a> {
+    stored: &'a Checkpoint,
+    facts: &'a Facts,
+    same_history: bool,
+    slot_position: Lsn,
+    unusable: Option<&'a str>,
+    journal: Option<(u64, Lsn)>,
+    crashed: bool,
+    on_failover: &'a OnFailover,
+}
+
+impl Evidence<'_> {
+    /// The last checkpoints need not have reached the promoted standby, so a counter that went back proves nothing.
+    fn continues_after_failover(&self) -> bool {
+        self.stored.timeline != self.facts.timeline && matches!(self.on_failover, OnFailover::Continue)
+    }
+
+    fn gap(&self) -> Option<String> {
+        let Self { stored, facts, .. } = self;
+        let continues = self.continues_after_failover();
+        Some(if !self.same_history {
+            "this is another database system than the one that the checkpoint was written on".to_owned()
+        } else if stored.timeline != facts.timeline && !continues {
+            format!(
+                "the database has failed over or was recovered, from timeline {} to {}",
+                stored.timeline, facts.timeline
+            )
+        } else if let Some(cause) = self.unusable {
+            cause.to_owned()
+        } else if self.crashed && facts.commits_asynchronously {
+            "PostgreSQL crashed with synchronous_commit off, so readers may have cached commits that it lost".to_owned()
+        } else if continues {
+            return None;
+        } else if self.slot_position > stored.confirmed {
+            format!("the slot is at {}, ahead of the checkpoint at {}", self.slot_position, stored.confirmed)
+        } else if self.journal.is_some_and(|(counter, end)| counter > stored.counter || end > facts.inserted) {
+            "the database was restored: the journal has seen more than it holds".to_owned()
+        } else {
+            return None;
+        })
+    }
+}
+
+/// Brings the regions and their targets in line with the configuration. What is new is owed a purge, since no one
+/// has deleted its keys so far.
+fn reconcile(checkpoint: &mut Checkpoint, config: &Config, board: &Board, position: Lsn) {
+    let (mut records, swept) = (std::mem::take(&mut checkpoint.regions), std::mem::take(&mut checkpoint.swept));
+    for region in &config.regions {
+        let swept = swept.get(&region.name).copied().unwrap_or(position);
+        let known = records.remove(&region.name);
+        let is_new = known.is_none();
+        let mut record = known.unwrap_or_default();
+        let mut known: std::collections::HashMap<_, _> =
+            record.targets.drain(..).map(|record| (record.target.clone(), record)).collect();
+        let mut causes = Vec::new();
+        for target in ownership::targets(config, region) {
+            record.targets.push(known.remove(&target).unwrap_or_else(|| {
+                let cause = match is_new {
+                    true => "the region is new".to_owned(),
+                    false => format!("rule \"{}\" of {} is new or changed", target.rule, target.table),
+                };
+                causes.push(cause.clone());
+                TargetRecord { owed: Some(OwedPurge { cause, since: swept }), ..target.into() }
+            }));
+        }
+        causes.dedup();
+        causes.iter().for_each(|cause| board.incident(Incident::Gap, Some(&region.name), cause));
+        checkpoint.regions.insert(region.name.clone(), record);
+        checkpoint.swept.insert(region.name.clone(), swept);
+    }
+}
+
+fn owe_everything(checkpoint: &mut Checkpoint, cause: &str, trusted: Lsn) {
+    for (name, region) in &mut checkpoint.regions {
+        let swept = checkpoint.swept.get(name).map_or(trusted, |&swept| swept.min(trusted));
+        // The markers have nothing to add to a purge of everything.
+        (region.servers, region.unverified_since) = (Vec::new(), None);
+        for target in &mut region.targets {
+            let since = target.owed.as_ref().map_or(swept, |owed| owed.since.min(swept));
+            (target.owed, target.purged_at) = (Some(OwedPurge { cause: cause.to_owned(), since }), 0);
+        }
+    }
+}
+
+/// Creates the slot on a connection of its own, since that can take long and the lock's must not fall idle.
+async fn create_slot(control: &Sql, name: &str, facts: &Facts, board: &Board) -> Result<Lsn> {
+    let sql = control.server().sql().await?;
+    let pid = timely(sql.query_one("SELECT pg_backend_pid()", &[])).await?.get(0);
+    let statement = slot::create_sql(name, facts.version);
+    let mut creating = std::pin::pin!(sql.batch_execute(&statement));
+    loop {
+        match timeout(Duration::from_secs(1), &mut creating).await {
+            Ok(created) => break created?,
+            Err(_) => board.set_role(Role::Connecting(slot::blockers(control, pid).await?)),
+        }
+    }
+    let confirmed = Slot::read(control, name).await?.and_then(|slot| slot.confirmed);
+    confirmed.ok_or_else(|| Failure::passing(format!("the new slot {name} has gone again")))
+}
