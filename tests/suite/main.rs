@@ -2,9 +2,12 @@
 
 mod admin;
 mod connections;
+mod delivery;
 mod keys;
 mod operator;
+mod outages;
 mod readers;
+mod scenario;
 mod schema;
 mod support;
 mod topologies;

@@ -1,0 +1,8 @@
+//! Outages lose nothing, and cause no needless purge.
+
+mod chaos;
+mod gaps;
+mod instances;
+mod journal;
+mod replay;
+mod rollback;
