@@ -1,0 +1,70 @@
+//! `teardown` removes what is ours, and only that.
+
+use super::*;
+
+#[test]
+fn teardown_waits_for_the_daemon_and_for_consent_then_leaves_nothing() {
+    let (pg, [cache], app) = fixture();
+    let daemon = app.start();
+    cache.seed(&["item:1", "item:2", "pgsqueal:someone-elses"]);
+    pg.sql("INSERT INTO item VALUES (1)");
+    until("there is a marker", || cache.count("pgsqueal:*") == 2 && !cache.exists("item:1"));
+    app.run(&["teardown", "--yes"]).fails(1, "a daemon is running");
+    daemon.stop();
+    until("the daemon's sessions end", || {
+        pg.one("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgsqueal'") == "0"
+    });
+    app.run(&["teardown"]).fails(2, "--yes");
+    assert_eq!(installed(&pg), ALL_THREE);
+
+    app.write("journal/notes.txt", "not ours");
+    let journal = || std::fs::read_dir(app.path("journal")).unwrap().count();
+    assert!(journal() > 1);
+    app.run(&["teardown", "--yes"]).ok();
+    assert_eq!(installed(&pg), NOTHING);
+    assert_eq!((journal(), cache.count("pgsqueal:*"), cache.keys()), (1, 1, vec!["item:2".to_owned()]));
+    writes_nothing(&pg, || app.run(&["teardown", "--yes"]).ok());
+}
+
+#[test]
+fn what_others_use_stays_until_the_last_of_them_goes() {
+    let (pg, [_cache], app) = fixture();
+    let second = app.twin();
+    second.configure("postgres.slot = 'second'");
+    second.setup();
+    let said = app.run(&["teardown", "--yes"]).ok();
+    assert!(said.contains("Left the publication") && said.contains("Left the schema"), "{said}");
+    assert_eq!(installed(&pg), ["publication pgsqueal", "schema pgsqueal", "slot second"]);
+    assert_eq!(pg.column("SELECT slot FROM pgsqueal.checkpoint UNION ALL TABLE pgsqueal.uptime"), ["second"; 2]);
+    second.run(&["teardown", "--yes"]).ok();
+    assert_eq!(installed(&pg), NOTHING);
+
+    // A DBA's publication, and the function that a trigger calls.
+    pg.sql("CREATE PUBLICATION pgsqueal FOR ALL TABLES");
+    app.setup();
+    pg.sql(
+        "CREATE FUNCTION outbox() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pgsqueal.invalidate('k'); RETURN NEW; END $$;
+         CREATE TRIGGER outbox AFTER INSERT ON item FOR EACH ROW EXECUTE FUNCTION outbox()",
+    );
+    let said = app.run(&["teardown", "--yes"]).ok();
+    assert!(said.contains("DROP PUBLICATION \"pgsqueal\";") && said.contains("left pgsqueal.invalidate()"), "{said}");
+    assert_eq!(installed(&pg), ALL_THREE[..2]);
+    pg.sql("INSERT INTO item VALUES (1)");
+    app.setup();
+    assert_eq!(installed(&pg), ALL_THREE);
+}
+
+#[test]
+fn the_slot_goes_even_when_the_rest_cannot() {
+    let (pg, [cache], app) = fixture_with(&format!("{ITEM_TABLE} CREATE ROLE daemon LOGIN REPLICATION"), ITEM_RULE);
+    app.set_postgres(&pg.url_as("daemon"));
+    app.run(&["setup", "--owner", &pg.url()]).ok();
+    cache.kill();
+    let left = app.run(&["teardown", "--yes"]).fails(1, "nothing holds WAL any more");
+    assert!(["DROP PUBLICATION", "DROP TABLE", "--owner", "region a"].iter().all(|part| left.contains(part)), "{left}");
+    assert_eq!(installed(&pg), ALL_THREE[..2]);
+
+    cache.restart();
+    app.run(&["teardown", "--yes", "--owner", &pg.url()]).ok();
+    assert_eq!(installed(&pg), NOTHING);
+}
