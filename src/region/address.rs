@@ -1,8 +1,10 @@
 //! Where a region is and how to log in, checked without touching the network or the files named.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::{Arc, Mutex};
 
 use redis::{ConnectionAddr, IntoConnectionInfo};
 use secrecy::SecretString;
@@ -57,7 +59,11 @@ pub struct Address {
     /// How to log in to the servers that the seeds name.
     pub(super) login: Login,
     pub(super) tls: Option<Tls>,
+    pub(super) last_seen: Arc<Mutex<Members>>,
 }
+
+/// A cluster's primaries, by node ID.
+pub(super) type Members = BTreeMap<String, Place>;
 
 #[derive(Clone, PartialEq, Eq)]
 pub(super) enum Mode {
@@ -116,7 +122,7 @@ impl Address {
             }
             Mode::Single | Mode::Cluster => first.clone(),
         };
-        Ok(Self { mode, seeds, login, tls })
+        Ok(Self { mode, seeds, login, tls, last_seen: Arc::default() })
     }
 
     /// Selects a database. Behind Sentinel no URL can do that.

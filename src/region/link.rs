@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use redis::{Cmd, FromRedisValue, Value};
 
-use super::address::{Address, Mode};
+use super::address::{Address, Mode, Place};
 use super::node::{Dialer, Node, Tracker};
 use super::routes::{Redirect, Routes, ask_spans, slot_of};
 use super::sentinel::{Sentinels, most_telling};
@@ -27,8 +27,7 @@ const MAX_HOPS: usize = 8;
 pub struct Link(Arc<Shared>);
 
 struct Shared {
-    mode: Mode,
-    db: i64,
+    address: Address,
     sentinels: Option<Sentinels>,
     routes: RwLock<Routes>,
 }
@@ -52,8 +51,7 @@ impl Link {
                 (Routes::to(sentinels.primary().await?, dialer), Some(sentinels))
             }
         };
-        let (mode, db) = (address.mode.clone(), address.login.db);
-        Ok(Self(Arc::new(Shared { mode, db, sentinels, routes: RwLock::new(routes) })))
+        Ok(Self(Arc::new(Shared { address: address.clone(), sentinels, routes: RwLock::new(routes) })))
     }
 
     pub async fn get(&self, key: &str) -> Result<Option<Vec<u8>>> {
@@ -136,7 +134,7 @@ impl Link {
             }
             (_, Some("slave" | "replica")) => {
                 let failure = Failure::passing("it is a replica, not a primary").with_code("READONLY");
-                match self.0.mode {
+                match self.0.address.mode {
                     Mode::Single => failure.fix("point `url` at the primary, or use `sentinel`"),
                     Mode::Cluster | Mode::Sentinel { .. } => failure,
                 }
@@ -165,16 +163,17 @@ impl Link {
             let node = &nodes[fastrand::usize(..nodes.len())];
             let spans = ask_spans(node).await?;
             self.reroute(|routes| routes.adopt(spans));
+            *self.0.address.last_seen.lock().unwrap() = self.routes(Routes::members);
         }
         Ok(())
     }
 
     pub fn is_cluster(&self) -> bool {
-        self.0.mode == Mode::Cluster
+        self.0.address.mode == Mode::Cluster
     }
 
     pub(super) fn db(&self) -> i64 {
-        self.0.db
+        self.0.address.login.db
     }
 
     pub(super) fn routes<T>(&self, look: impl FnOnce(&Routes) -> T) -> T {
@@ -186,15 +185,24 @@ impl Link {
     }
 }
 
-/// Takes the slots from the first seed that answers.
+/// Asks the seeds, or if they have all gone, the primaries that were last seen.
 async fn discover_cluster(address: &Address, dialer: Arc<Dialer>) -> Result<Routes> {
-    let candidates = address.seeds.iter().map(|seed| Routes::to(seed.place.clone(), dialer.clone()));
-    let mut asked: FuturesUnordered<_> = candidates.map(learn_slots).collect();
+    let ask = |place: &Place| learn_slots(Routes::to(place.clone(), dialer.clone()));
+    let mut asked: FuturesUnordered<_> = address.seeds.iter().map(|seed| ask(&seed.place)).collect();
     let mut failures = Vec::new();
     while let Some(answer) = asked.next().await {
         match answer {
             Ok(routes) => return Ok(routes),
             Err(failure) => failures.push(failure),
+        }
+    }
+    let last_seen = address.last_seen.lock().unwrap().clone();
+    asked.extend(last_seen.values().map(ask));
+    while let Some(answer) = asked.next().await {
+        // By now such an address may belong to another cluster.
+        if let Some(routes) = answer.ok().filter(|routes| routes.members().keys().any(|id| last_seen.contains_key(id)))
+        {
+            return Ok(routes);
         }
     }
     Err(most_telling(failures))

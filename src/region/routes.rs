@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use redis::{FromRedisValue, Value};
 
-use super::address::Place;
+use super::address::{Members, Place};
 use super::node::{Dialer, Node};
 use crate::failure::{Failure, Result};
 
@@ -25,6 +25,7 @@ pub(super) struct Span {
     first: Slot,
     last: Slot,
     owner: Place,
+    id: String,
 }
 
 pub(super) async fn ask_spans(node: &Node) -> Result<Vec<Span>> {
@@ -45,10 +46,11 @@ pub(super) async fn ask_spans(node: &Node) -> Result<Vec<Span>> {
 impl Span {
     fn parse(asked: &Place, row: &[Value]) -> Option<Self> {
         let [first, last, Value::Array(primary), ..] = row else { return None };
-        let [host, port, ..] = &primary[..] else { return None };
+        let [host, port, rest @ ..] = &primary[..] else { return None };
         let number = |value| u16::from_redis_value_ref(value).ok();
-        let host = Option::<String>::from_redis_value_ref(host).ok()?.unwrap_or_default();
-        let span = Self { first: number(first)?, last: number(last)?, owner: asked.neighbour(&host, number(port)?) };
+        let text = |value| String::from_redis_value_ref(value).unwrap_or_default();
+        let (owner, id) = (asked.neighbour(&text(host), number(port)?), rest.first().map(text).unwrap_or_default());
+        let span = Self { first: number(first)?, last: number(last)?, owner, id };
         (span.first <= span.last && span.last < SLOTS).then_some(span)
     }
 }
@@ -82,6 +84,10 @@ impl Routes {
         let mut primaries: Vec<_> = self.nodes.iter().filter(owning).cloned().collect();
         primaries.sort_by(|a, b| a.place.cmp(&b.place));
         primaries
+    }
+
+    pub fn members(&self) -> Members {
+        self.spans.iter().map(|span| (span.id.clone(), span.owner.clone())).collect()
     }
 
     pub fn node_at(&mut self, place: &Place) -> Arc<Node> {

@@ -7,11 +7,11 @@ use super::*;
 fn every_command_works_under_the_documented_acl() {
     let servers = Servers::single();
     let (pg, app) = fixture_on(&servers, 1);
-    servers.seed(&["item:1", UNTOUCHED, FOREIGN]);
+    servers.seed(&["item:1", UNCHANGED, FOREIGN]);
     let daemon = app.start();
-    let start = pg.one("SELECT pg_current_wal_lsn()");
-    touch(&pg, 1);
-    servers.until_only(&[UNTOUCHED, FOREIGN]);
+    let start = position(&pg).to_string();
+    write(&pg, 1);
+    servers.until_only(&[UNCHANGED, FOREIGN]);
     until("the marker is written", || servers.nodes[0].count("pgsqueal:*") > 0);
     for command in [&["wait"][..], &["check"], &["status"], &["why", "item:1"]] {
         assert!(!app.run(command).ok().contains(PASSWORD));
@@ -45,16 +45,16 @@ fn regions_on_a_socket_and_in_a_database_lose_only_their_own_keys() {
     };
     let left = |key| [0, 3, 5].map(|db| in_db(db, redis::cmd("EXISTS").arg(key)) == redis::Value::Int(1));
     for db in [0, 3, 5] {
-        in_db(db, redis::cmd("MSET").arg(&["item:1", "cached", UNTOUCHED, "cached"]));
+        in_db(db, redis::cmd("MSET").arg(&["item:1", "cached", UNCHANGED, "cached"]));
     }
     app.setup();
     let _daemon = app.start();
 
-    touch(&pg, 1);
+    write(&pg, 1);
     until("both databases lose the key", || left("item:1") == [true, false, false]);
-    assert_eq!(left(UNTOUCHED), [true; 3]);
+    assert_eq!(left(UNCHANGED), [true; 3]);
     pg.sql("TRUNCATE item");
-    until("both databases are purged", || left(UNTOUCHED) == [true, false, false]);
+    until("both databases are purged", || left(UNCHANGED) == [true, false, false]);
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn a_wrong_password_holds_up_only_its_region_and_a_rotated_one_is_read_again() {
     let (pg, [a, b], app) = fixture();
     for redis in [&a, &b] {
         redis.call::<()>(&["ACL", "SETUSER", "app", "on", &format!(">{AWKWARD}"), "~*", "+@all"]);
-        redis.seed(&["item:1", "item:2", UNTOUCHED]);
+        redis.seed(&["item:1", "item:2", UNCHANGED]);
     }
     app.env("SECRET", "p%40%3A%2F%23%25'%20%C3%A9-first");
     app.configure_region("a", &format!("url = 'redis://app:${{SECRET}}@127.0.0.1:{}'", a.port));
@@ -71,7 +71,7 @@ fn a_wrong_password_holds_up_only_its_region_and_a_rotated_one_is_read_again() {
     app.write("password", "mistaken-first\n");
     let daemon = app.start();
 
-    touch(&pg, 1);
+    write(&pg, 1);
     a.until_gone(&["item:1"]);
     until_troubled(&daemon, "b", "wrong password");
     until("a is fresh", || daemon.get("/fresh?region=a").0 == 200);
@@ -85,9 +85,9 @@ fn a_wrong_password_holds_up_only_its_region_and_a_rotated_one_is_read_again() {
     app.write("password", "rotated-second");
     b.call::<()>(&["ACL", "SETUSER", "app", "resetpass", ">rotated-second"]);
     b.call::<()>(&["CLIENT", "KILL", "USER", "app"]);
-    touch(&pg, 2);
+    write(&pg, 2);
     b.until_gone(&["item:2"]);
-    assert_eq!(b.keys(), [UNTOUCHED]);
+    assert_eq!(b.keys(), [UNCHANGED]);
     shown += &(status + &daemon.log() + &daemon.get("/").1);
     assert!(!shown.contains("-first") && !shown.contains("-second"), "{shown}");
 }

@@ -1,7 +1,5 @@
 //! A Redis that answers, but will not or should not take deletes.
 
-use std::time::Duration;
-
 use super::servers::{SENTINEL_PASSWORD, Servers, grant, until_in_step};
 use super::*;
 
@@ -34,8 +32,8 @@ fn check_names_a_wrong_mode_a_replica_and_a_wrong_login() {
         app.configure(&format!("[[region]]\nname = 'a'\n{region}"));
         app.run(&["check"]).fails(1, cause);
     }
-    let unresolved = format!("[[region]]\nname = 'a'\nurl = 'redis://127.0.0.1:{}'", process::Port::reserve());
-    app.configure(&unresolved);
+    let closed = format!("[[region]]\nname = 'a'\nurl = 'redis://127.0.0.1:{}'", process::Port::reserve());
+    app.configure(&closed);
     app.run(&["check"]).fails(1, "cannot connect");
 }
 
@@ -45,21 +43,21 @@ fn a_demoted_primary_that_keeps_its_sockets_is_left_for_the_new_one() {
     let new = Redis::start_with(&["--replicaof", "127.0.0.1", &old.port.to_string()]);
     let address = Proxy::to(&old.port);
     app.configure_region("a", &format!("url = '{}'", address.redis_url()));
-    old.seed(&["item:1", UNTOUCHED]);
+    old.seed(&["item:1", UNCHANGED]);
     let daemon = app.start();
     until_in_step(&new);
     until("the replica has the marker", || new.count("pgsqueal:*") > 0);
 
     new.call::<()>(&["REPLICAOF", "NO", "ONE"]);
     old.call::<()>(&["REPLICAOF", "127.0.0.1", &new.port.to_string()]);
-    touch(&pg, 1);
+    write(&pg, 1);
     until_troubled(&daemon, "a", "READONLY");
     assert!(new.exists("item:1"));
 
     address.retarget(&new.port);
     new.until_gone(&["item:1"]);
-    until_fresh(&daemon);
-    assert_eq!(new.keys(), [UNTOUCHED]);
+    settle(&pg, &daemon, "a");
+    assert_eq!(new.keys(), [UNCHANGED]);
 }
 
 #[test]
@@ -70,25 +68,24 @@ fn a_refused_delete_is_retried_while_the_checkpoint_waits_and_a_full_redis_refus
     app.configure_region("a", &servers.toml());
     app.configure("delivery.sweep_after = 'off'");
     app.setup();
-    redis.seed(&["item:31337", "page:31337", "item:2", UNTOUCHED]);
+    redis.seed(&["item:31337", "page:31337", "item:2", UNCHANGED]);
     let daemon = app.start();
 
-    touch(&pg, 31337);
-    let confirmed =
-        format!("SELECT confirmed_flush_lsn >= '{}' FROM pg_replication_slots", pg.one("SELECT pg_current_wal_lsn()"));
+    write(&pg, 31337);
+    let commit = position(&pg);
     until_troubled(&daemon, "a", "ACL does not cover");
-    holds_for(Duration::from_millis(1500), "the slot keeps the commit", || pg.one(&confirmed) == "f");
+    holds_for(Duration::from_millis(1500), "the slot keeps the commit", || confirmed(&pg) < commit);
     assert!(!daemon.log().contains(":31337"));
     redis.call::<()>(&["ACL", "SETUSER", "pgsqueal", "~page:*"]);
     redis.until_gone(&["item:31337", "page:31337"]);
 
     redis.call::<()>(&["CONFIG", "SET", "maxmemory", "1", "maxmemory-policy", "noeviction"]);
     until("a marker is refused", || servers::info(redis, "errorstats").contains("errorstat_OOM"));
-    touch(&pg, 2);
+    write(&pg, 2);
     redis.until_gone(&["item:2"]);
-    until_fresh(&daemon);
-    until("the slot lets go", || pg.one(&confirmed) == "t");
-    assert_eq!(redis.keys(), [UNTOUCHED]);
+    settle(&pg, &daemon, "a");
+    until("the slot lets go", || confirmed(&pg) >= commit);
+    assert_eq!(redis.keys(), [UNCHANGED]);
 }
 
 #[test]
@@ -98,12 +95,12 @@ fn a_redis_that_is_loading_gets_its_deletes_afterwards() {
     app.configure_region("a", &format!("url = '{}'", redis.url()));
     app.setup();
     redis.fill("session:", 1..=10_000);
-    redis.seed(&["item:1", UNTOUCHED]);
+    redis.seed(&["item:1", UNCHANGED]);
     let daemon = app.start();
     until("the marker is written", || redis.count("pgsqueal:*") > 0);
     redis.save();
     redis.kill();
-    touch(&pg, 1);
+    write(&pg, 1);
 
     thread::scope(|scope| {
         scope.spawn(|| redis.restart());
@@ -111,6 +108,6 @@ fn a_redis_that_is_loading_gets_its_deletes_afterwards() {
         redis.call::<()>(&["CONFIG", "SET", "key-load-delay", "0"]);
     });
     redis.until_gone(&["item:1"]);
-    until_fresh(&daemon);
-    assert!(redis.exists(UNTOUCHED) && redis.count("session:*") == 10_000);
+    settle(&pg, &daemon, "a");
+    assert!(redis.exists(UNCHANGED) && redis.count("session:*") == 10_000);
 }

@@ -41,7 +41,7 @@ fn each_topology_gets_its_deletes_over_tls_with_a_client_certificate() {
     app.setup();
     let _daemon = app.start();
 
-    touch(&pg, 1);
+    write(&pg, 1);
     for redis in &regions {
         redis.until_gone(&["item:1"]);
         assert_eq!(redis.keys(), ["item:2", FOREIGN]);
