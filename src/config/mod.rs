@@ -23,7 +23,7 @@ use crate::region;
 use crate::rules::Rule;
 use node::Node;
 use source::Source;
-pub use spelling::nearest;
+pub use spelling::{advice, nearest};
 pub use table_name::TableName;
 
 #[derive(Clone, Debug)]

@@ -59,7 +59,7 @@ impl Source {
 
         let (end, hidden) = match DeTable::parse(&self.text) {
             Ok(table) => self.hide_values(line.clone(), &DeValue::Table(table.into_inner())),
-            Err(_) => self.hide_doubtful(line.clone()),
+            Err(_) => self.hide_doubtful(line.clone(), start),
         };
         let mut shown = String::new();
         let mut marked = None::<Range<usize>>;
@@ -95,7 +95,7 @@ impl Source {
 
     /// The same for a file that does not parse. There any line may be the rest of a password, so a line is shown
     /// only if it is plainly something else.
-    fn hide_doubtful(&self, line: Range<usize>) -> (usize, Vec<Range<usize>>) {
+    fn hide_doubtful(&self, line: Range<usize>, error_at: usize) -> (usize, Vec<Range<usize>>) {
         let text = self.text[line.clone()].split('#').next().unwrap_or_default();
         let header = text.trim().strip_prefix('[').map(|name| name.trim_matches(['[', ']', ' ']));
         let is_header = header.is_some_and(|name| nearest(name, keys::FILE.names.iter().copied()).is_some());
@@ -105,7 +105,11 @@ impl Source {
             leading_key(text).filter(|(key, _)| keys::places(key).next().is_some()).map_or(0, |(_, at)| at);
         let public = is_header || in_rules || leading_key(text).is_some_and(|(key, _)| keys::is_public(key));
         let end = line.start + text.len();
-        let hidden = (!public || looks_like_address(text)).then_some(line.start + value_start..end);
+        let stray_text = value_start > 0 && error_at > line.start + value_start;
+        let hidden = match public && !looks_like_address(text) {
+            true => stray_text.then_some(error_at..end),
+            false => Some(line.start + value_start..end),
+        };
         (end, hidden.into_iter().collect())
     }
 }
