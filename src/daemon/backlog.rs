@@ -11,12 +11,14 @@ const SMALLEST: u64 = 8 << 20;
 const STRETCH: u64 = 512 << 20;
 /// All the WAL that one call reads. No transaction that it returns can be larger, so this bounds what the server holds.
 const LIMIT: u64 = 1 << 30;
+/// Reading WAL again is several times cheaper than sending it, so this much is worth it for each new byte.
+const REREAD: u64 = 4;
 
 /// The end of the next stretch to fetch, if that is quicker than streaming.
 pub fn next_stretch(restart: Lsn, received: Lsn, flushed: Lsn) -> Option<Lsn> {
     let end = flushed.min(Lsn(received.0 + STRETCH)).min(Lsn(restart.0 + LIMIT));
     let (new, again) = (end.since(received), received.since(restart));
-    (new >= SMALLEST && again <= 2 * new).then_some(end)
+    (new >= SMALLEST && again <= REREAD * new).then_some(end)
 }
 
 #[cfg(test)]
@@ -37,7 +39,7 @@ mod tests {
 
     #[test]
     fn a_long_transaction_leaves_the_backlog_to_the_stream() {
-        assert_eq!(stretch(0, 300, 400), None);
+        assert_eq!(stretch(0, 500, 600), None);
         assert_eq!(stretch(0, 2000, 50_000), None);
     }
 }

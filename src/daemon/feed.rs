@@ -7,8 +7,8 @@ use std::time::Instant;
 use crate::batch::{Batch, Entry, Seq};
 use crate::lsn::Lsn;
 
-/// Holds the sweep's second of a stream at full speed.
-const BUDGET: usize = 8 << 20;
+/// Holds the sweep's second at 100,000 keys a second. Beyond that, sweeps are read back from the journal.
+const BUDGET: usize = 4 << 20;
 /// What an entry costs beside its batch's contents.
 const OVERHEAD: usize = 320;
 

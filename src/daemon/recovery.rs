@@ -58,6 +58,7 @@ pub async fn recover(sql: &Sql, config: &Config, board: &Board, undecodable: Opt
     let name = &config.postgres.slot;
     let stored = &mut Checkpoint::require(sql, name).await?;
     slot::release(sql, name).await?;
+    slot::release(sql, &slot::copy_name(name)).await?;
     let slot = Slot::read(sql, name).await?;
     let facts = Facts::read(sql).await?;
     facts.require_logical_decoding()?;

@@ -12,7 +12,7 @@ use super::shared::{Feedback, Shared};
 use super::watch::Watch;
 use crate::failure::{Failure, Result};
 use crate::lsn::Lsn;
-use crate::observe::Role;
+use crate::observe::{Role, Sample};
 use crate::postgres::connect::timely;
 use crate::postgres::replication::{Changes, Event};
 use crate::postgres::slot::{self, Slot};
@@ -26,6 +26,7 @@ const BEHIND: Duration = Duration::from_millis(25);
 /// An eager reader makes the walsender pay for a wake-up with each message, so a stream that is behind pauses after a
 /// smaller read than this.
 const FULL_READ: usize = 128 << 10;
+/// Timers fire on whole milliseconds, so this lasts until the next one.
 const PAUSE: Duration = Duration::from_micros(1);
 /// Beyond the sweep's delay, how long a reader that is stuck may hold up a full feed.
 const ROOM_PATIENCE: Duration = Duration::from_secs(2);
@@ -47,6 +48,7 @@ pub struct Stream {
     shared: Rc<Shared>,
     watch: Rc<Watch>,
     decoder: Decoder,
+    samples: tokio::sync::watch::Receiver<Option<Sample>>,
     /// Bytes put in the feed since the journal was last hurried.
     unrecorded: usize,
     fetch_failed_at: Option<Instant>,
@@ -65,7 +67,7 @@ struct Reading<'a> {
 impl Stream {
     pub fn new(shared: Rc<Shared>, watch: Rc<Watch>, start: Lsn) -> Self {
         let decoder = Decoder::new(shared.config.clone(), shared.board.clone(), watch.catalog.borrow().clone(), start);
-        Self { shared, watch, decoder, unrecorded: 0, fetch_failed_at: None }
+        Self { samples: shared.sample.subscribe(), shared, watch, decoder, unrecorded: 0, fetch_failed_at: None }
     }
 
     /// Reads until something fails. The streaming connection stays in `attached`, for a last confirmation.
@@ -109,7 +111,8 @@ impl Stream {
         let (shared, watch) = (self.shared.clone(), self.watch.clone());
         let postgres = &shared.config.postgres;
         let mut changes = Changes::for_fetching(watch.sql.server(), &shared.facts, &postgres.publication).await?;
-        let copy = format!("pgsqueal_backlog_{}", changes.backend_pid());
+        let copy = slot::copy_name(&postgres.slot);
+        slot::release(&watch.sql, &copy).await?;
         changes.copy_slot(&postgres.slot, &copy).await?;
         loop {
             tracing::debug!("fetching the backlog from {} to {end}", self.decoder.received());
@@ -133,10 +136,11 @@ impl Stream {
 
     async fn read(&mut self, changes: &mut Changes, streaming: bool) -> Result<Pause> {
         let shared = self.shared.clone();
-        let (mut feedback, mut samples) = (shared.feedback.subscribe(), shared.sample.subscribe());
+        let mut feedback = shared.feedback.subscribe();
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let reading = &mut Reading { changes, streaming, began: Instant::now(), ticks, silent_ticks: 0, behind: false };
+        let reading =
+            &mut Reading { changes, streaming, began: Instant::now(), ticks, silent_ticks: 0, behind: !streaming };
         self.decoder.interrupt();
         let mut last_read = FULL_READ;
         loop {
@@ -148,7 +152,7 @@ impl Stream {
             }
             tokio::select! {
                 biased;
-                _ = samples.changed(), if streaming => {
+                _ = self.samples.changed(), if streaming => {
                     if let Some(pause) = self.reason_to_pause(reading) {
                         return Ok(pause);
                     }
@@ -236,7 +240,7 @@ impl Stream {
                 self.report(reading).await?;
             }
         }
-        if reading.behind || !reading.streaming {
+        if reading.behind {
             // With bytes always ready, this task would otherwise keep the thread.
             tokio::task::yield_now().await;
         }

@@ -64,7 +64,9 @@ impl Changes {
 
     /// Opens an ordinary connection. Nothing arrives until `fetch`.
     pub async fn for_fetching(server: &Server, facts: &Facts, publication: &str) -> Result<Self> {
-        Self::open(server, facts, publication, Framing::Copy { in_header: true }, &[]).await
+        // The server must not go on decoding, or keep a slot, for a client that has gone.
+        let bounds = [("client_connection_check_interval", "1s"), ("idle_session_timeout", "20s")];
+        Self::open(server, facts, publication, Framing::Copy { in_header: true }, &bounds).await
     }
 
     async fn open(

@@ -40,6 +40,11 @@ impl Slot {
     }
 }
 
+/// The name of the temporary copy from which a backlog is fetched.
+pub fn copy_name(name: &str) -> String {
+    format!("{name:.55}_backlog")
+}
+
 /// The statement that creates the slot. It waits until the transactions that are writing have ended.
 pub fn create_sql(name: &str, server_version: i32) -> String {
     let failover = if server_version >= 17_00_00 { ", failover => true" } else { "" };

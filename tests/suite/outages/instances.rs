@@ -24,7 +24,7 @@ fn a_standby_takes_over_after_an_exit_or_a_kill() {
 
     // Two that share one configuration share its journal and its port too.
     let fourth = app.spawn(&["run"]);
-    fourth.until_logged("standing by");
+    fourth.until_logged("another instance is active");
     third.stop();
     flows(&pg, &a, 4);
     assert_no_purge(&pg, &fourth, &a, "a");

@@ -66,7 +66,8 @@ fn replay_deletes_exactly_the_range_and_never_skips() {
 
     // Once another host has taken over, this journal's end is no longer the slot's start.
     let twin = app.twin();
-    settle(&pg, &twin.start(), "a");
+    let other = twin.start();
+    settle(&pg, &other, "a");
     until("the hole is seen", || app.run(&["replay", "--from-lsn", &from]).stderr.contains("does not cover"));
 
     b.kill();
