@@ -148,6 +148,12 @@ impl Config {
         self.source.mistake(table.span.clone(), cause)
     }
 
+    /// Points at the rule's first mention of the column.
+    pub fn mistake_in_column(&self, rule: &Rule, column: &str, cause: &str) -> Failure {
+        let span = rule.column_spans.iter().find(|(name, _)| name == column).map_or(&rule.span, |(_, span)| span);
+        self.source.mistake(span.clone(), cause)
+    }
+
     pub fn mistake_in_rule(&self, rule: &Rule, cause: &str) -> Failure {
         self.source.mistake(rule.span.clone(), cause)
     }

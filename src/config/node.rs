@@ -45,12 +45,16 @@ impl<'a> Node<'a> {
         self.source.mistake(self.span(), cause.as_ref())
     }
 
-    /// Points at some bytes of a string, or at all of it if escapes have moved them.
-    pub fn mistake_within(self, part: Range<usize>, cause: &str) -> Failure {
+    /// The place of some bytes of a string, or of all of it if escapes have moved them.
+    pub fn span_of(self, part: &Range<usize>) -> Range<usize> {
         let (span, text) = (self.span(), self.value().as_str().unwrap_or_default());
         let start = span.start + 1;
         let verbatim = self.source.text.get(start..span.end - 1) == Some(text) && part.len() < text.len();
-        self.source.mistake(if verbatim { start + part.start..start + part.end } else { span }, cause)
+        if verbatim { start + part.start..start + part.end } else { span }
+    }
+
+    pub fn mistake_within(self, part: &Range<usize>, cause: &str) -> Failure {
+        self.source.mistake(self.span_of(part), cause)
     }
 
     /// Gives another module's failure this value's place.

@@ -58,7 +58,7 @@ fn rule(node: Node, regions: &[Region]) -> Result<Rule> {
 fn template(node: Node) -> Result<Rule> {
     let text = node.text()?;
     let mut rule = Rule::new(text).map_err(|error| {
-        let failure = node.mistake_within(error.span.clone(), &error.cause);
+        let failure = node.mistake_within(&error.span, &error.cause);
         match error.valid {
             [] => failure,
             valid => failure.fix(spelling::advice(&text[error.span], valid.iter().copied())),
@@ -70,6 +70,7 @@ fn template(node: Node) -> Result<Rule> {
             .fix("remove it; if your keys do have it, write {' '}"));
     }
     rule.span = node.span();
+    rule.column_spans.iter_mut().for_each(|(_, span)| *span = node.span_of(span));
     Ok(rule)
 }
 
@@ -88,10 +89,13 @@ fn with_options(section: &Section, regions: &[Region]) -> Result<Rule> {
         if !rule.on.update {
             return Err(node.mistake("`changed` only concerns updates, which `on` leaves out"));
         }
-        rule.changed = Some(section.list("changed", |node| node.text().map(String::from))?);
+        let columns = section.list("changed", |node| Ok((node.text()?.to_owned(), node.span())))?;
+        rule.changed = Some(columns.iter().map(|(column, _)| column.clone()).collect());
+        rule.column_spans.extend(columns);
     }
     if let Some(node) = section.get("when") {
-        for (_, column) in node.entries(r#"a table of columns and values, such as { role = "admin" }"#)? {
+        for (span, column) in node.entries(r#"a table of columns and values, such as { role = "admin" }"#)? {
+            rule.column_spans.push((column.key.to_owned(), span));
             rule.when.push(Condition { column: column.key.to_owned(), any_of: column.some(wanted)? });
         }
     }

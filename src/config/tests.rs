@@ -84,6 +84,16 @@ fn a_mistake_shows_its_place_also_behind_a_byte_order_mark_and_with_crlf() {
 }
 
 #[test]
+fn a_column_is_blamed_where_the_rule_names_it() {
+    let config = parse(&with_rule("{ key = 'p:{id}:{slug|md5}', changed = ['n'], when = { state = 1 } }")).unwrap();
+    let rule = &config.table("posts").unwrap().rules[0];
+    for (column, place) in [("id", ":14:15: "), ("slug", ":14:20: "), ("n", ":14:43: "), ("state", ":14:58: ")] {
+        let failure = config.mistake_in_column(rule, column, "unknown");
+        assert!(failure.cause.contains(place), "{failure}");
+    }
+}
+
+#[test]
 fn each_mistake_names_its_cause() {
     for (text, cause) in [
         (String::new(), "`url` is missing from [postgres]"),

@@ -52,18 +52,22 @@ pub struct Rule {
     pub regions: Option<Vec<String>>,
     /// Where the rule stands in the configuration file.
     pub span: Range<usize>,
+    /// Where it names each column there.
+    pub column_spans: Vec<(String, Range<usize>)>,
 }
 
 impl Rule {
-    /// A rule for every change, in every region.
+    /// A rule for every change, in every region. Its spans start out as places in the template.
     pub fn new(template: &str) -> Result<Self, TemplateError> {
+        let template = parse::template(template)?;
         Ok(Self {
-            template: Arc::new(parse::template(template)?),
+            span: 0..template.text.len(),
+            column_spans: template.columns.iter().cloned().zip(template.column_spans.clone()).collect(),
+            template: Arc::new(template),
             on: Events { insert: true, update: true, delete: true },
             changed: None,
             when: Vec::new(),
             regions: None,
-            span: 0..0,
         })
     }
 

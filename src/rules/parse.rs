@@ -50,7 +50,7 @@ pub fn template(text: &str) -> Result<Template> {
     if text.len() > MAX_TEMPLATE_BYTES {
         return error(whole, format!("a template can be at most {MAX_TEMPLATE_BYTES} bytes long"));
     }
-    let mut parser = Parser { text, at: 0, columns: Vec::new() };
+    let mut parser = Parser { text, at: 0, columns: Vec::new(), column_spans: Vec::new() };
     let parts = parser.parts(0)?;
     if !template::has_own_text(&parts) {
         let cause = "a template needs literal text, such as the `user:` of `user:{id}`, or a purge could match any key";
@@ -59,13 +59,14 @@ pub fn template(text: &str) -> Result<Template> {
     if template::key_count(&parts) > MAX_KEYS_PER_ROW as u64 {
         return error(whole, format!("this template makes more than {MAX_KEYS_PER_ROW} keys of every row"));
     }
-    Ok(Template { text: text.to_owned(), parts, columns: parser.columns })
+    Ok(Template { text: text.to_owned(), parts, columns: parser.columns, column_spans: parser.column_spans })
 }
 
 struct Parser<'a> {
     text: &'a str,
     at: usize,
     columns: Vec<String>,
+    column_spans: Vec<Range<usize>>,
 }
 
 impl<'a> Parser<'a> {
@@ -166,8 +167,9 @@ impl<'a> Parser<'a> {
     fn column_or_range(&mut self) -> Result<Source> {
         let (start, quoted) = (self.at, self.rest().starts_with('"'));
         let name = self.name("expected a column's name; write `{{` and `}}` for literal braces")?;
+        let span = start..self.at;
         if let Some((from, to)) = name.split_once("..").filter(|_| !quoted) {
-            return range(from.trim(), to.trim(), start..self.at);
+            return range(from.trim(), to.trim(), span);
         }
         let mut steps = Vec::new();
         loop {
@@ -186,6 +188,7 @@ impl<'a> Parser<'a> {
         }
         let index = self.columns.iter().position(|known| *known == name).unwrap_or_else(|| {
             self.columns.push(name);
+            self.column_spans.push(span);
             self.columns.len() - 1
         });
         Ok(Source::Column(index, steps))

@@ -1,5 +1,7 @@
 //! A parsed template.
 
+use std::ops::Range;
+
 use super::column::{ColumnType, Kind};
 use super::filter::Filter;
 
@@ -9,6 +11,8 @@ pub struct Template {
     pub parts: Vec<Part>,
     /// Each column once, in the order of first use.
     pub columns: Vec<String>,
+    /// Where in the text that use is.
+    pub column_spans: Vec<Range<usize>>,
 }
 
 #[derive(Debug, PartialEq)]
