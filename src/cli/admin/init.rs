@@ -1,9 +1,9 @@
 //! `pgsqueal init`: writes a first configuration, with a rule for each table's primary key.
 
 use std::collections::HashMap;
-use std::fs::OpenOptions;
+use std::fs::{File, OpenOptions, Permissions};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use serde::Deserialize;
@@ -17,6 +17,8 @@ use crate::postgres::catalog::Catalog;
 use crate::postgres::connect::{Address, timely};
 use crate::region::{self, Credentials, Topology};
 use crate::rules::{literal, placeholder};
+
+const PRIVATE: u32 = 0o600;
 
 const HEADER: &str = "\
 # Written by `pgsqueal init`. The keys below are guesses: make them the keys that your application caches.
@@ -166,8 +168,11 @@ fn comment(text: &str) -> String {
 /// Only its owner may read the file, since an address can hold a password.
 fn write(path: &Path, text: &str, replace: bool) -> Result<()> {
     let mut options = OpenOptions::new();
-    options.write(true).create(true).truncate(true).create_new(!replace).mode(0o600);
-    options.open(path).and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| match error.kind() {
+    options.write(true).create(true).truncate(true).create_new(!replace).mode(PRIVATE);
+    let fill = |mut file: File| {
+        file.set_permissions(Permissions::from_mode(PRIVATE)).and_then(|()| file.write_all(text.as_bytes()))
+    };
+    options.open(path).and_then(fill).map_err(|error| match error.kind() {
         ErrorKind::AlreadyExists => Failure::usage(format!("{} exists already", path.display()))
             .fix("name another file with --config, or replace it with --force"),
         _ => Failure::refused(format!("cannot write {}: {error}", path.display())),

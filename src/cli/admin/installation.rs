@@ -52,12 +52,10 @@ impl Installation {
         })?;
         let has_grants = row.get(2);
         let reader = if has_grants { daemon } else { owner };
-        let record = if !may_read_checkpoints(reader).await? {
-            Record::Hidden
-        } else if Checkpoint::read(reader, &config.postgres.slot).await?.is_some() {
-            Record::Present
-        } else {
-            Record::Absent
+        let record = match may_read_checkpoints(reader).await? {
+            Some(false) => Record::Hidden,
+            Some(true) if Checkpoint::read(reader, &config.postgres.slot).await?.is_some() => Record::Present,
+            _ => Record::Absent,
         };
         let catalog = Catalog::load(daemon, config).await?;
         let shared = record == Record::Hidden || !fellow_readers(reader, config, &catalog).await?.is_empty();
@@ -135,8 +133,9 @@ impl Installation {
     }
 }
 
-pub async fn may_read_checkpoints(sql: &Sql) -> Result<bool> {
-    let query = "SELECT coalesce(has_table_privilege(to_regclass('pgsqueal.checkpoint'), 'SELECT'), true)";
+/// `None` if there is no checkpoint table.
+async fn may_read_checkpoints(sql: &Sql) -> Result<Option<bool>> {
+    let query = "SELECT has_table_privilege(to_regclass('pgsqueal.checkpoint'), 'SELECT')";
     Ok(timely(sql.query_one(query, &[])).await?.get(0))
 }
 
@@ -153,11 +152,11 @@ pub async fn fellow_readers(sql: &Sql, config: &Config, catalog: &Catalog) -> Re
 }
 
 pub async fn recorded_slots(sql: &Sql) -> Result<Vec<String>> {
-    const UNDEFINED_TABLE: &str = "42P01";
-    match timely(sql.query("SELECT slot FROM pgsqueal.checkpoint ORDER BY slot", &[])).await {
-        Err(failure) if failure.has_code(UNDEFINED_TABLE) => Ok(Vec::new()),
-        rows => Ok(rows?.iter().map(|row| row.get(0)).collect()),
+    if may_read_checkpoints(sql).await?.is_none() {
+        return Ok(Vec::new());
     }
+    let rows = timely(sql.query("SELECT slot FROM pgsqueal.checkpoint ORDER BY slot", &[])).await?;
+    Ok(rows.iter().map(|row| row.get(0)).collect())
 }
 
 /// Opens a replication connection, which is the only sure test: some providers grant it through a role.

@@ -1,7 +1,7 @@
 //! The privileged connection that `setup` and `teardown` can borrow for one run.
 
 use crate::failure::{Failure, Result};
-use crate::postgres::connect::{Address, Sql};
+use crate::postgres::connect::{Address, Sql, timely};
 use crate::postgres::server::Facts;
 
 pub const INSUFFICIENT_PRIVILEGE: &str = "42501";
@@ -20,8 +20,8 @@ impl Owner {
             None => daemon.server().sql().await?,
             Some(url) => same_database(url, facts).await.map_err(|failure| failure.about("--owner"))?,
         };
-        // Other DDL and autovacuum would queue behind ours while it waits.
-        sql.batch_execute("SET lock_timeout = '5s'").await?;
+        // Other DDL would queue behind ours while it waits for a lock, and an absent standby would hold it for ever.
+        timely(sql.batch_execute("SET lock_timeout = '5s'; SET synchronous_commit = local")).await?;
         Ok(sql)
     }
 }

@@ -117,7 +117,7 @@ async fn apply(found: &Installation, daemon: &Sql, owner: &Sql, config: &Config,
             }
             return Err(with_mend(failure));
         }
-        checkpoint::adopt_fingerprints(daemon, name, &fingerprints).await?;
+        checkpoint::adopt_fingerprints(owner, name, &fingerprints).await?;
     }
     if found.needs_slot() {
         print(format_args!("Created the slot {name}. It holds WAL until `pgsqueal run` or `pgsqueal teardown`."))?;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::Catalog;
-use super::survey::{Oid, RelationKind, ask, oid_array};
+use super::survey::{Oid, ask, oid_array};
 use crate::failure::Result;
 use crate::postgres::connect::Sql;
 
@@ -33,9 +33,7 @@ impl Catalog {
         if attached.is_empty() {
             return Ok(HashSet::new());
         }
-        let leaves = |member: Oid| {
-            self.descend(member).into_iter().filter(|below| self.relations[below].kind == RelationKind::Table)
-        };
+        let leaves = |member: Oid| self.leaves_under(member).into_iter();
         // Many tools add a partition by attaching an empty table. Only its size shows that, and it needs a lock.
         let query = format!(
             "SET LOCAL lock_timeout = '50ms';

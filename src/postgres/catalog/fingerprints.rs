@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Type;
 
-use super::survey::{Column, Oid, Relation, RelationKind};
+use super::survey::{Column, Generated, Oid, Relation, RelationKind};
 use super::{Catalog, FaultKind};
 use crate::config::{Config, TableName};
 use crate::failure::Result;
@@ -86,7 +86,7 @@ impl Fingerprints {
             if let Some(old) = self.tables.get(&name) {
                 let cause = old
                     .root_change(&print)
-                    .or_else(|| old.column_change(&print, now, &renamed_enums))
+                    .or_else(|| old.column_change(&print, now, index, &renamed_enums))
                     .or_else(|| old.member_change(&print, now, index))
                     .or_else(|| edited.then(|| "the publication was changed".to_owned()))
                     .or_else(|| old.coverage_change(&print, now, index));
@@ -174,25 +174,27 @@ impl TablePrint {
         Some(cause.to_owned())
     }
 
-    fn column_change(&self, new: &Self, now: &Catalog, renamed_enums: &HashSet<Oid>) -> Option<String> {
-        let rewritten = self.moved(new, now).next().is_some();
-        new.columns.iter().find_map(|(name, column)| {
+    fn column_change(&self, new: &Self, now: &Catalog, table: usize, renamed_enums: &HashSet<Oid>) -> Option<String> {
+        let moved = self.moved(new, now).next().is_some();
+        now.root(table)?.columns.iter().find_map(|column| {
             let renamed = || self.columns.values().find(|was| was.number == column.number);
-            let was = self.columns.get(name).or_else(renamed)?;
-            let change = if was.number != column.number {
+            let (was, is) = (self.columns.get(&column.name).or_else(renamed)?, &new.columns[&column.name]);
+            // Any rewrite touches a column that was added with a default, but only its own replaces that default.
+            let kept_its_default = is.expression.is_some() && is.expression == was.expression;
+            let change = if was.number != is.number {
                 "was replaced by another of that name"
-            } else if !print_alike(was.ty, column.ty) {
+            } else if !print_alike(was.ty, is.ty) {
                 "has another type"
-            } else if rewritten && was.version != column.version {
+            } else if moved && was.version != is.version && !kept_its_default {
                 "was rewritten"
-            } else if was.expression != column.expression {
+            } else if column.generated == Some(Generated::Virtual) && !kept_its_default {
                 "has another expression"
-            } else if renamed_enums.contains(&column.ty.base) {
+            } else if renamed_enums.contains(&is.ty.base) {
                 "had an enum label renamed"
             } else {
                 return None;
             };
-            Some(format!("column \"{name}\" {change}"))
+            Some(format!("column \"{}\" {change}", column.name))
         })
     }
 

@@ -54,12 +54,17 @@ impl Catalog {
                 format!("{leaves} has no replica identity ({why}), so its UPDATE and DELETE fail when it is published")
             }
         };
-        let mends: Vec<_> = wanting.iter().flat_map(|leaf| self.mend(config, leaf)).collect();
-        Some(Failure::refused(cause).fix(mends.join("\n")))
+        let mut steps = Vec::new();
+        let changes: Vec<_> = wanting.iter().filter_map(|leaf| self.mend(config, leaf, &mut steps)).collect();
+        // While ALTER TABLE waits for its lock, every query on the table queues behind it.
+        steps.extend((!changes.is_empty()).then(|| "SET lock_timeout = '2s';".to_owned()));
+        steps.extend(changes);
+        Some(Failure::refused(cause).fix(steps.join("\n")))
     }
 
-    /// Statements, and comments for what SQL cannot do, in an order in which no write fails in between.
-    fn mend(&self, config: &Config, leaf: &Relation) -> Vec<String> {
+    /// The statement that sets a leaf's identity, if any is safe. What has to come first, so that no write fails in
+    /// between, is added to `steps`, with comments for what SQL cannot do.
+    fn mend(&self, config: &Config, leaf: &Relation, steps: &mut Vec<String>) -> Option<String> {
         let table = &leaf.sql;
         let columns = self.columns_of(leaf);
         let needed: Vec<_> = columns
@@ -74,11 +79,12 @@ impl Catalog {
             Remedy::Full => columns.iter().collect(),
         };
         let full = matches!(remedy, Remedy::Full);
-        let mut steps = Vec::new();
         if let Some(obstacle) = self.obstacle(leaf, &identity, full) {
-            steps.push(format!("-- No replica identity is safe for {table} while {obstacle}."));
+            steps.push(
+                format!("-- No replica identity is safe for {table} while {obstacle}.").replace(['\n', '\r'], " "),
+            );
             steps.push("-- Change that, or give the rules NOT NULL columns and the table a primary key.".to_owned());
-            return steps.iter().map(|comment| comment.replace(['\n', '\r'], " ")).collect();
+            return None;
         }
         if let Some(ours) = self.publication().filter(|ours| self.conflict(ours, leaf, &identity, full).is_some()) {
             if self.column_list(ours, leaf).is_some() {
@@ -100,14 +106,10 @@ impl Catalog {
             }
             Remedy::Full => "FULL".to_owned(),
         };
-        // While it waits for its lock, every query on the table queues behind it.
-        steps.push(format!(
-            "SET lock_timeout = '2s'; ALTER TABLE {table} REPLICA IDENTITY {clause}; RESET lock_timeout;"
-        ));
         if full && config.postgres.key_columns_only {
-            steps.push("-- and set key_columns_only = false, which REPLICA IDENTITY FULL rules out".to_owned());
+            steps.push("-- Also set key_columns_only = false, which REPLICA IDENTITY FULL rules out.".to_owned());
         }
-        steps
+        Some(format!("ALTER TABLE {table} REPLICA IDENTITY {clause};"))
     }
 
     fn remedy<'a>(&'a self, leaf: &'a Relation, needed: &[&'a Column]) -> Remedy<'a> {

@@ -158,6 +158,10 @@ impl Catalog {
         found
     }
 
+    fn leaves_under(&self, top: Oid) -> Vec<Oid> {
+        self.descend(top).into_iter().filter(|below| self.relations[below].kind == RelationKind::Table).collect()
+    }
+
     /// A relation, and the partitioned tables above it.
     fn lineage<'a>(&'a self, relation: &'a Relation) -> impl Iterator<Item = &'a Relation> {
         std::iter::successors(Some(relation), |child| {

@@ -1,13 +1,13 @@
 //! The fewest statements that make the publication serve the rules. Each needless one would cost a purge.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use postgres_protocol::escape::escape_literal;
 use serde::Deserialize;
 
 use super::Catalog;
 use super::publication::{Publication, Shortfall};
-use super::survey::{Generated, Identity, Oid, Relation, RelationKind, ask, oid_array};
+use super::survey::{Generated, Identity, Relation, RelationKind, ask, oid_array};
 use crate::config::Config;
 use crate::failure::{Failure, Result};
 use crate::postgres::connect::Sql;
@@ -156,65 +156,50 @@ impl Catalog {
     fn amend(&self, config: &Config, publication: &Publication, tenure: &Tenure, shared: bool, plan: &mut Plan) {
         let narrow = config.postgres.key_columns_only;
         let ours_alone = tenure.made_for.as_ref() == Some(&config.postgres.slot) && !shared;
-        let leaves: BTreeMap<Oid, _> =
-            (0..self.tables.len()).flat_map(|table| self.leaves(table)).map(|leaf| (leaf.oid, leaf)).collect();
-
-        let mut replaced = HashSet::new();
-        let mut needs_generated = false;
-        for leaf in leaves.values() {
-            let identity = self.identity_columns(leaf);
-            let keeps_list = self.column_list(publication, leaf).is_some() && {
-                let breaks_writes = self.conflict(publication, leaf, &identity, leaf.identity == Identity::Full);
-                breaks_writes.is_none() && (narrow || !ours_alone)
-            };
-            let shortfall = self.shortfall(publication, leaf, |column| self.is_used(leaf, column));
-            let entry = publication.tables.get(&leaf.oid);
-            let unfit = matches!(shortfall, Some(Shortfall::RowFilter | Shortfall::LeavesOut(_)))
-                || entry.is_some_and(|entry| !keeps_list && (narrow || entry.columns.is_some()));
-            if unfit && entry.is_some() {
-                replaced.insert(leaf.oid);
-            }
-            let used_generated =
-                |column: &super::Column| column.generated.is_some() && self.is_used(leaf, &column.name);
-            needs_generated |= self.major_version >= 18
-                && !(narrow || (keeps_list && !unfit))
-                && (self.guards_generated(&identity).is_some() || self.columns_of(leaf).iter().any(used_generated));
-        }
-        // Under via_root a partitioned table can have a row filter or a list, and PostgreSQL would refuse to turn it off.
         let via_root = (0..self.tables.len()).any(|table| self.is_sent_via_root(publication, table));
-        replaced.extend(publication.tables.iter().filter_map(|(oid, entry)| {
-            let restricts = entry.filtered || entry.columns.is_some();
-            (via_root && restricts && self.relations[oid].kind == RelationKind::Partitioned).then_some(*oid)
-        }));
 
-        let is_absent = |relation: &Relation| match relation.kind {
-            RelationKind::Table if narrow => !publication.tables.contains_key(&relation.oid),
-            _ if self.publishes(publication, relation) => false,
-            // A DBA who lists the partitions one by one has covered the root for now.
-            _ => {
-                let below = self.descend(relation.oid);
-                let mut below = below.iter().filter_map(|oid| leaves.get(oid)).peekable();
-                below.peek().is_none() || ours_alone || below.any(|leaf| !self.publishes(publication, leaf))
+        let mut unfit: Vec<_> = publication.tables.keys().map(|oid| &self.relations[oid]).collect();
+        unfit.retain(|named| {
+            let entry = &publication.tables[&named.oid];
+            match named.kind {
+                // PostgreSQL would refuse to turn via_root off beside these.
+                RelationKind::Partitioned => via_root && (entry.filtered || entry.columns.is_some()),
+                _ if self.tables_of(named.oid).is_empty() => false,
+                _ if entry.columns.is_none() => narrow || !self.entry_serves(publication, named),
+                _ => (ours_alone && !narrow) || !self.entry_serves(publication, named),
             }
+        });
+        unfit.sort_by_key(|named| named.oid);
+        let surplus = tenure.surplus.iter().filter(|_| ours_alone);
+        let dropped: Vec<_> =
+            unfit.iter().map(|named| &named.sql).chain(surplus).map(|name| format!("ONLY {name}")).collect();
+
+        let keeps_list = |leaf: &Relation| {
+            let listed = publication.tables.get(&leaf.oid).is_some_and(|entry| entry.columns.is_some());
+            listed && unfit.binary_search_by_key(&leaf.oid, |named| named.oid).is_err()
         };
-        let mut again: Vec<_> = replaced.iter().map(|oid| &self.relations[oid]).collect();
-        again.sort_by_key(|relation| relation.oid);
-        let mut dropped: Vec<_> = again.iter().map(|relation| format!("ONLY {}", relation.sql)).collect();
-        if ours_alone {
-            dropped.extend(tenure.surplus.iter().map(|name| format!("ONLY {name}")));
-        }
-        let absent = self.listed(config).into_iter().filter(|relation| is_absent(relation));
-        // A partition that has no more need of a list is covered through its parent.
-        again.retain(|leaf| narrow || !self.lineage(leaf).nth(1).is_some_and(|up| self.publishes(publication, up)));
-        let added = self.add(config, again.into_iter().chain(absent).collect(), plan);
-        let options: Vec<_> = [
+        let mut leaves = (0..self.tables.len()).flat_map(|table| self.leaves(table));
+        let needs_generated = !narrow && leaves.any(|leaf| self.needs_generated(leaf) && !keeps_list(leaf));
+        let options = [
             (!publication.every_action, EVERY_ACTION),
             (via_root, "publish_via_partition_root = false"),
             (needs_generated && !publication.stored_generated, STORED_GENERATED),
-        ]
-        .into_iter()
-        .filter_map(|(needed, option)| needed.then_some(option))
-        .collect();
+        ];
+        let options: Vec<_> = options.into_iter().filter_map(|(needed, option)| needed.then_some(option)).collect();
+
+        // A partition that has no more need of a list is covered through its parent.
+        let has_published_parent =
+            |named: &Relation| self.lineage(named).nth(1).is_some_and(|parent| self.publishes(publication, parent));
+        let again = unfit.iter().copied().filter(|named| narrow || !has_published_parent(named));
+        let absent = self.listed(config).into_iter().filter(|relation| match relation.kind {
+            RelationKind::Table if narrow => !publication.tables.contains_key(&relation.oid),
+            // A DBA may have listed the partitions one by one.
+            _ => {
+                !self.publishes(publication, relation)
+                    && (ours_alone || !self.publishes_every_leaf(publication, relation))
+            }
+        });
+        let added = self.add(config, again.chain(absent).collect(), plan);
 
         let name = &publication.sql;
         if !dropped.is_empty() {
@@ -229,9 +214,11 @@ impl Catalog {
 
         // More actions can break the writes of tables that we have not looked at, and another filter or list changes
         // what their subscribers get.
-        let serves_others =
-            publication.all_tables || !publication.schemas.is_empty() || !(ours_alone || tenure.surplus.is_empty());
-        if serves_others && (!options.is_empty() || !(replaced.is_empty() || tenure.made_for.is_some())) {
+        let serves_others = publication.all_tables
+            || !publication.schemas.is_empty()
+            || publication.tables.keys().any(|named| self.tables_of(*named).is_empty())
+            || !(ours_alone || tenure.surplus.is_empty());
+        if serves_others && (!options.is_empty() || (!unfit.is_empty() && tenure.made_for.is_none())) {
             let cause = format!("publication {name} has to change, but it also serves tables that no rule names");
             let statements = plan.statements.join("\n");
             plan.refusals.push(Failure::refused(cause).fix(format!(
@@ -239,5 +226,28 @@ impl Catalog {
                  or, if it suits those tables too:\n{statements}"
             )));
         }
+    }
+
+    /// Whether a leaf's own entry hides nothing from the rules, and its column list lets writes through.
+    fn entry_serves(&self, publication: &Publication, leaf: &Relation) -> bool {
+        let shortfall = self.shortfall(publication, leaf, |column| self.is_used(leaf, column));
+        let list_breaks_writes = self.column_list(publication, leaf).is_some()
+            && self
+                .conflict(publication, leaf, &self.identity_columns(leaf), leaf.identity == Identity::Full)
+                .is_some();
+        !list_breaks_writes && !matches!(shortfall, Some(Shortfall::RowFilter | Shortfall::LeavesOut(_)))
+    }
+
+    /// Whether a rule or the identity has a generated column that PostgreSQL can send.
+    fn needs_generated(&self, leaf: &Relation) -> bool {
+        let mut used = self.columns_of(leaf).iter().filter(|column| self.is_used(leaf, &column.name));
+        used.any(|column| column.generated.is_some() && self.can_send(column.generated))
+            || self.guards_generated(&self.identity_columns(leaf)).is_some()
+    }
+
+    /// False if there is none.
+    fn publishes_every_leaf(&self, publication: &Publication, top: &Relation) -> bool {
+        let leaves = self.leaves_under(top.oid);
+        !leaves.is_empty() && leaves.iter().all(|leaf| self.publishes(publication, &self.relations[leaf]))
     }
 }

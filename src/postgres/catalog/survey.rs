@@ -108,7 +108,7 @@ pub struct Column {
     pub not_null: bool,
     pub generated: Option<Generated>,
     pub version: u32,
-    /// The expression of a virtual column.
+    /// The catalog row of its default or of what generates it.
     pub expression: Option<Oid>,
 }
 

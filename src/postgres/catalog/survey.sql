@@ -23,7 +23,7 @@ relation AS (
 ),
 -- A partition has its root's columns, so thousands of them add nothing here.
 attribute AS (
-    SELECT a.attrelid, a.attnum, a.attname, a.atttypid, a.attnotnull, a.attgenerated, a.xmin AS version
+    SELECT a.attrelid, a.attnum, a.attname, a.atttypid, a.attnotnull, a.attgenerated, a.atthasdef, a.xmin AS version
     FROM pg_attribute a
     WHERE a.attrelid = ANY (ARRAY(SELECT oid FROM root UNION SELECT oid FROM relation WHERE NOT relispartition))
       AND a.attnum > 0 AND NOT a.attisdropped
@@ -55,7 +55,7 @@ SELECT json_build_object(
         SELECT attrelid::int8 AS relation, attnum AS number, attname AS name, quote_ident(attname) AS sql,
                atttypid::int8 AS type_oid, attnotnull AS not_null, nullif(attgenerated::text, '') AS generated,
                version::text::int8,
-               CASE WHEN attgenerated = 'v'
+               CASE WHEN atthasdef
                     THEN (SELECT d.oid::int8 FROM pg_attrdef d WHERE d.adrelid = attrelid AND d.adnum = attnum)
                END AS expression
         FROM attribute ORDER BY attrelid, attnum) a),

@@ -83,6 +83,11 @@ fn a_dbas_publication_is_left_alone_when_it_suffices_or_serves_others() {
         writes_nothing(&pg, || app.run(&["setup"]).fails(1, "also serves tables that no rule names"));
         pg.sql(WRITES);
     }
+    // A partition's siblings are other tables too.
+    replace("FOR TABLE part WITH (publish = 'insert')");
+    app.configure(&rule("part_1", "'part:{id}'"));
+    writes_nothing(&pg, || app.run(&["setup"]).fails(1, "also serves tables that no rule names"));
+    app.configure(&rules());
     for mendable in [
         "",
         "FOR TABLE other",

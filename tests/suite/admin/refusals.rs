@@ -141,6 +141,14 @@ fn generated_columns_and_column_lists_never_end_in_failed_writes() {
         pg.sql("DROP TABLE t; DROP PUBLICATION IF EXISTS theirs");
     }
 
+    // `setup` publishes stored columns, when it makes a publication and when it finds one.
+    app.configure(&rule("t", "'g:{g}'"));
+    for found in ["", "CREATE PUBLICATION pgsqueal"] {
+        pg.sql(&format!("{stored}; {full}; {found}"));
+        app.setup();
+        pg.sql("UPDATE t SET slug = ''; DROP TABLE t; DROP PUBLICATION pgsqueal");
+    }
+
     // Our own publication has to give way before the identity can change.
     let ours = format!("{stored}; CREATE PUBLICATION pgsqueal FOR TABLE t");
     mend(&pg, &app, &ours, BY_SLUG, old_slug, "publish_generated_columns = stored");

@@ -101,6 +101,16 @@ fn an_open_transaction_is_named_and_an_interrupted_setup_leaves_no_slot() {
 }
 
 #[test]
+fn an_absent_synchronous_standby_holds_up_neither_setup_nor_teardown() {
+    let (pg, [_cache], app) = fixture_with(ITEM_TABLE, ITEM_RULE);
+    pg.set("synchronous_standby_names", "absent");
+    app.setup();
+    assert_eq!(installed(&pg), ALL_THREE);
+    app.run(&["teardown", "--yes"]).ok();
+    assert_eq!(installed(&pg), NOTHING);
+}
+
+#[test]
 fn setup_gives_way_to_a_migrations_lock() {
     let pg = Postgres::start();
     pg.sql(ITEM_TABLE);

@@ -35,7 +35,8 @@ fn a_stored_generated_column_makes_keys_on_18_and_a_new_expression_purges() {
     let schema =
         "CREATE TABLE item (id int PRIMARY KEY, name text, slug text GENERATED ALWAYS AS (lower(name)) STORED);
                   ALTER TABLE item REPLICA IDENTITY FULL;
-                  CREATE TABLE total (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (id * 2) VIRTUAL);";
+                  CREATE TABLE total (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (id * 2) VIRTUAL);
+                  CREATE PUBLICATION pgsqueal FOR TABLES IN SCHEMA public WITH (publish_generated_columns = stored);";
     let watched = Watched::new(Postgres::start_18(&[]), schema, &(by_id("total") + SLUG_RULE));
     let daemon = watched.run();
     watched.cache.seed(&["item:lock", "slug:other"]);

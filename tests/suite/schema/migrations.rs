@@ -9,7 +9,7 @@ const WITH_ENUM: &str = "CREATE TYPE @_mood AS ENUM ('sad'); CREATE DOMAIN @_moo
                          CREATE TABLE @ (id int PRIMARY KEY, moods @_moods);";
 const WITH_CHILD: &str =
     "CREATE TABLE @ (id int PRIMARY KEY, n int); CREATE TABLE @_1 (PRIMARY KEY (id)) INHERITS (@);";
-const WITH_FAST_DEFAULT: &str = "CREATE TABLE @ (id int PRIMARY KEY, body text); INSERT INTO @ VALUES (1);
+const WITH_FAST_DEFAULT: &str = "CREATE TABLE @ (id int PRIMARY KEY); INSERT INTO @ VALUES (1);
                                  ALTER TABLE @ ADD n int NOT NULL DEFAULT 7;";
 const WITH_TIME: &str = "CREATE TABLE @ (id int PRIMARY KEY, at timestamp);";
 
@@ -75,6 +75,8 @@ const HARMLESS: &[Case] = &[
     ("full_identity", PLAIN, "ALTER TABLE @ REPLICA IDENTITY FULL"),
     ("vacuumed", PLAIN, "VACUUM (FULL, ANALYZE) @"),
     ("vacuumed_default", WITH_FAST_DEFAULT, "VACUUM FULL @"),
+    ("filled_beside_default", WITH_FAST_DEFAULT, "ALTER TABLE @ ADD m float DEFAULT random()"),
+    ("constrained_and_vacuumed", PARTITIONED, "ALTER TABLE @ ALTER n SET NOT NULL\nVACUUM FULL @"),
     ("vacuumed_parts", PARTITIONED, "VACUUM FULL @"),
     ("clustered", PLAIN, "CLUSTER @ USING @_pkey"),
     ("label_added", WITH_ENUM, "ALTER TYPE @_mood ADD VALUE 'glad' BEFORE 'sad'"),
@@ -161,7 +163,8 @@ fn a_migrations_lock_delays_neither_deletes_nor_the_watch_nor_a_start() {
     migration.batch_execute("BEGIN; ALTER TABLE locked ALTER n TYPE bigint").unwrap();
 
     watched.deletes("INSERT INTO item VALUES (1)", &["item:1"]);
-    watched.settle(&daemon);
+    watched.ring();
+    watched.cache.until_gone(&["canary:0"]);
     daemon.stop();
     watched.app.run(&["check"]).ok();
     let _daemon = watched.app.start();

@@ -61,7 +61,7 @@ async fn wal_cap(sql: &Sql, config: &Config, report: &mut Report) -> Result<()> 
         Err(_) => report.warn(
             "wal_cap",
             "max_slot_wal_keep_size is unlimited: while the daemon is stopped, its slot can fill the disk",
-            "ALTER SYSTEM SET max_slot_wal_keep_size = '10GB'; SELECT pg_reload_conf();  -- or what the disk can spare",
+            "ALTER SYSTEM SET max_slot_wal_keep_size = '10GB';  -- or what the disk can spare\nSELECT pg_reload_conf();",
         ),
         Ok(cap) if cap <= held => report.warn(
             "wal_cap",
@@ -80,7 +80,7 @@ fn commit_settings(sql: &Sql, facts: &Facts, report: &mut Report) {
     if counts_as_synchronous(setting, us) {
         let cause =
             format!("synchronous_standby_names = '{setting}' matches {us}, which could displace a real standby");
-        let fix = "ALTER SYSTEM SET synchronous_standby_names = 'the, real, standbys'; SELECT pg_reload_conf();";
+        let fix = "ALTER SYSTEM SET synchronous_standby_names = 'the, real, standbys';\nSELECT pg_reload_conf();";
         report.error("synchronous_standby", Failure::refused(cause).fix(fix));
     } else {
         report.ok("synchronous_standby", "pgsqueal does not count as a synchronous standby");
