@@ -9,8 +9,9 @@ CREATE TABLE IF NOT EXISTS pgsqueal.checkpoint (
     confirmed pg_lsn NOT NULL,
     counter bigint NOT NULL,
     swept jsonb NOT NULL,
-    regions jsonb NOT NULL,
-    catalog jsonb NOT NULL,
+    -- Not jsonb, which refuses characters that the database's encoding lacks even when they are escaped.
+    regions json NOT NULL,
+    catalog json NOT NULL,
     updated_at timestamptz NOT NULL DEFAULT now()
 );
 
@@ -22,7 +23,8 @@ CREATE UNLOGGED TABLE IF NOT EXISTS pgsqueal.uptime (
 -- The outbox. It needs no privilege, so the daemon honours only keys under outbox.prefixes.
 CREATE OR REPLACE FUNCTION pgsqueal.invalidate(key text) RETURNS void
     LANGUAGE sql VOLATILE STRICT
-    AS $$ SELECT FROM pg_catalog.pg_logical_emit_message(true, 'pgsqueal', pg_catalog.convert_to(key, 'UTF8')) $$;
+    AS $$ SELECT FROM pg_catalog.pg_logical_emit_message(true, 'pgsqueal', pg_catalog.convert_to(
+        key, CASE pg_catalog.getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)) $$;
 
 GRANT USAGE ON SCHEMA pgsqueal TO PUBLIC;
 GRANT EXECUTE ON FUNCTION pgsqueal.invalidate(text) TO PUBLIC;

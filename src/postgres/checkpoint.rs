@@ -126,10 +126,11 @@ impl Checkpoint {
     pub async fn replace(&mut self, stored: &Self, sql: &Sql, slot: &str) -> Result<()> {
         let query = "UPDATE pgsqueal.checkpoint
                      SET counter = counter + 1, system_id = $3::text::numeric, timeline = $4, confirmed = $5, swept = $6,
-                         regions = coalesce($7, regions), catalog = coalesce($8, catalog), updated_at = now()
+                         regions = coalesce($7::text::json, regions), catalog = coalesce($8::text::json, catalog),
+                         updated_at = now()
                      WHERE slot = $1 AND counter = $2";
-        let regions = (self.regions != stored.regions).then_some(Json(&self.regions));
-        let fingerprints = (self.fingerprints != stored.fingerprints).then_some(Json(&self.fingerprints));
+        let regions = (self.regions != stored.regions).then(|| ascii_json(&self.regions));
+        let fingerprints = (self.fingerprints != stored.fingerprints).then(|| ascii_json(&self.fingerprints));
         let (counter, system_id) = (stored.counter.cast_signed(), self.system_id.to_string());
         let (timeline, swept) = (i64::from(self.timeline), Json(&self.swept));
         let values: [&(dyn tokio_postgres::types::ToSql + Sync); 8] =
@@ -142,23 +143,38 @@ impl Checkpoint {
     }
 }
 
+/// JSON that a database of any encoding can hold.
+fn ascii_json(value: &impl Serialize) -> String {
+    let text = serde_json::to_string(value).expect("the checkpoint's maps have strings or numbers as keys");
+    text.encode_utf16().fold(String::with_capacity(text.len()), |mut ascii, unit| {
+        match u8::try_from(unit) {
+            Ok(byte) if byte.is_ascii() => ascii.push(byte.into()),
+            _ => ascii += &format!("\\u{unit:04x}"),
+        }
+        ascii
+    })
+}
+
 /// Records the present rules at the slot's position, unless there is a checkpoint already. The slot must exist.
 pub fn first_row_sql(config: &Config) -> String {
     let records = config.regions.iter().map(|region| {
         let targets = ownership::targets(config, region).into_iter().map(TargetRecord::from).collect();
         (&region.name, RegionRecord { targets, ..RegionRecord::default() })
     });
-    let regions = escape_literal(&serde_json::json!(records.collect::<BTreeMap<_, _>>()).to_string());
-    let fingerprints = escape_literal(&serde_json::json!(Fingerprints::default()).to_string());
+    let regions = escape_literal(&ascii_json(&records.collect::<BTreeMap<_, _>>()));
+    let names: Vec<_> = config.regions.iter().map(|region| escape_literal(&region.name)).collect();
+    let names = names.join(", ");
+    let fingerprints = escape_literal(&ascii_json(&Fingerprints::default()));
     let slot = escape_literal(&config.postgres.slot);
     format!(
         "WITH first AS (
     INSERT INTO pgsqueal.checkpoint (slot, format, system_id, timeline, confirmed, counter, swept, regions, catalog)
     SELECT slot_name, {FORMAT}, {SYSTEM_ID},
            {TIMELINE}, confirmed_flush_lsn, 0,
-           (SELECT jsonb_object_agg(name, confirmed_flush_lsn) FROM jsonb_object_keys(regions) AS name),
-           regions, {fingerprints}
-    FROM pg_replication_slots, CAST({regions} AS jsonb) AS regions
+           (SELECT jsonb_object_agg(name, confirmed_flush_lsn) FROM unnest(ARRAY[{names}]) AS name),
+           {regions},
+           {fingerprints}
+    FROM pg_replication_slots
     WHERE slot_name = {slot}
     ON CONFLICT DO NOTHING RETURNING slot)
 INSERT INTO pgsqueal.uptime SELECT slot FROM first ON CONFLICT DO NOTHING"
@@ -167,8 +183,11 @@ INSERT INTO pgsqueal.uptime SELECT slot FROM first ON CONFLICT DO NOTHING"
 
 /// Gives a checkpoint that no daemon has written yet its first look at the catalog.
 pub async fn adopt_fingerprints(sql: &Sql, slot: &str, fingerprints: &Fingerprints) -> Result<()> {
-    let query = "UPDATE pgsqueal.checkpoint SET catalog = $2 WHERE slot = $1 AND counter = 0 AND catalog = $3";
-    timely(sql.execute(query, &[&slot, &Json(fingerprints), &Json(Fingerprints::default())])).await.map(drop)
+    let query = "UPDATE pgsqueal.checkpoint SET catalog = $2::text::json
+                 WHERE slot = $1 AND counter = 0 AND catalog::text = $3";
+    timely(sql.execute(query, &[&slot, &ascii_json(fingerprints), &ascii_json(&Fingerprints::default())]))
+        .await
+        .map(drop)
 }
 
 /// All that the daemon's role needs beside LOGIN and REPLICATION.
