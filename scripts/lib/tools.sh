@@ -32,7 +32,9 @@ announce() {
 use_unpacked_libraries() {
     local folder
     for folder in "$unpacked"/{,usr/}lib/*-linux-*{,/pulseaudio}; do
-        if [[ -d $folder ]]; then export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$folder; fi
+        if [[ -d $folder && :${LD_LIBRARY_PATH:-}: != *:$folder:* ]]; then
+            export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$folder
+        fi
     done
 }
 use_unpacked_libraries

@@ -16,6 +16,8 @@ pub fn parse(text: &str) -> Result<Parameters> {
     }
     if let Some(rest) = text.strip_prefix("postgres://").or_else(|| text.strip_prefix("postgresql://")) {
         read_url(rest, &mut parameters)?;
+    } else if text.is_empty() {
+        // Everything comes from the environment.
     } else if text.chars().all(is_word) {
         parameters.set("dbname", text)?;
     } else if text.split_once('=').is_some_and(|(first, _)| first.trim_end().chars().all(is_word)) {

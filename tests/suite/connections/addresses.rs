@@ -1,7 +1,7 @@
 use super::{Comparison, commit, stalls, until_deleted};
 use crate::support::postgres::{Stop, unprivileged};
 use crate::support::process::{Port, Process};
-use crate::support::{Proxy, fixture, until};
+use crate::support::{App, Proxy, fixture, until};
 
 #[test]
 fn what_works_in_psql_works_here() {
@@ -86,5 +86,19 @@ fn a_pooler_is_named_as_the_cause() {
         route.retarget(&pg.port);
         until_deleted(&redis, id);
         daemon.stop();
+    }
+}
+
+#[test]
+fn the_configuration_in_the_compose_file_leads_to_its_services() {
+    let compose = include_str!("../../../docker-compose.yml");
+    let (_, inline) = compose.split_once("content: |\n").unwrap();
+    let app = App::blank();
+    app.write("config.toml", inline.split_once("\nvolumes:").unwrap().0);
+    let config = pgsqueal::config::Config::load(&app.path("config.toml")).unwrap();
+    assert!(config.postgres.address.to_string().starts_with("postgres://postgres@postgres:"));
+    for region in &config.regions {
+        let service = format!("redis-{}", region.name);
+        assert!(region.address.to_string().contains(&service) && compose.contains(&format!("\n  {service}:\n")));
     }
 }
