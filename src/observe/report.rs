@@ -23,8 +23,9 @@ pub(super) fn status(board: &Board, view: &View) -> Status {
         status.causes.push(fault.failure.clone().about(format_args!("{} is not covered", fault.table)));
     }
     let postgres = &mut status.postgres;
-    postgres.flushed = view.sample.map(|sample| sample.flushed);
     postgres.received = known(board.received());
+    // The stream is often ahead of the last sample.
+    postgres.flushed = view.sample.map(|sample| sample.flushed).max(postgres.received);
     postgres.confirmed = view.sample.map(|sample| sample.confirmed);
     postgres.retained_wal_bytes = view.sample.map(|sample| sample.flushed.since(sample.restart));
     postgres.counted_as_synchronous = view.synchronous;

@@ -16,7 +16,7 @@ use crate::config::{Config, Region};
 use crate::failure::{Failure, Result};
 use crate::journal::Reader;
 use crate::lsn::Lsn;
-use crate::observe::status::{self, Journal, Status};
+use crate::observe::status::{self, Journal, Phase, Status};
 use crate::ownership::{self, Target};
 use crate::postgres::catalog::Fingerprints;
 use crate::rules::Owned;
@@ -38,6 +38,8 @@ struct Answer<'a> {
     key: Key<'a>,
     regions: Vec<Finding<'a>>,
     journal: Journal,
+    /// No daemon on this host is writing the journal, so it lacks the latest commits.
+    journal_ended: bool,
 }
 
 #[derive(Serialize)]
@@ -98,7 +100,8 @@ pub async fn run(args: Args) -> Result<()> {
     });
     status.journal.trouble = searched.err().or(status.journal.trouble.take());
     regions.iter_mut().for_each(|finding| finding.judge(&status));
-    let answer = Answer { key: Key(key), regions, journal: status.journal };
+    let answer =
+        Answer { key: Key(key), regions, journal_ended: status.role != Phase::Active, journal: status.journal };
     if args.json {
         return print_json(&answer);
     }
@@ -208,6 +211,9 @@ impl Answer<'_> {
     fn print(&self) -> Result<()> {
         print(&self.key)?;
         problems(self.journal.trouble.as_slice())?;
+        if let Some(end) = self.journal.to.filter(|_| self.journal_ended) {
+            print(format_args!("  note      this host's journal ends at {end}; later commits do not show"))?;
+        }
         for finding in &self.regions {
             print(format_args!("\nregion {}", finding.name))?;
             if finding.owners.is_empty() {

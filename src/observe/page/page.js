@@ -70,7 +70,7 @@ function cause(failure) {
 }
 
 function chart(label, now, values, floor, format) {
-  const peak = Math.max(0, ...values);
+  const peak = Math.max(now ?? 0, ...values);
   const first = CHART_SECONDS - values.length;
   const line = values.map((value, index) => `${first + index},${(1 - value / Math.max(peak, floor)).toFixed(3)}`).join(" ");
   const drawing = { viewBox: `0 0 ${CHART_SECONDS - 1} 1`, preserveAspectRatio: "none", role: "img", "aria-label": `${label}, last two minutes` };
@@ -93,11 +93,11 @@ function regionCard(region) {
       chart("Lag", region.lag_seconds, history.map((point) => point.lag_seconds), 2, duration),
       chart("Keys/s", history.at(-1)?.keys, history.map((point) => point.keys), 10, count)),
     facts([
-      ["Deleted up to", position(region.deleted)],
-      ["WAL behind", size(region.lag_bytes)],
+      ["Deleted up to", [position(region.deleted), region.lag_bytes ? ` (${size(region.lag_bytes)} behind)` : null]],
       ["Keys sent", count(counts.keys_sent)],
       ["Removed", [count(counts.keys_removed), region.counts ? ` (${count(counts.keys_removed_by_sweep)} by the sweep)` : null]],
-      ["Purges, errors", `${count(counts.purges)}, ${count(counts.errors)}`],
+      ["Purges", count(counts.purges)],
+      ["Errors", count(counts.errors)],
     ]),
     element("div", {}, region.causes.map(cause)));
 }
