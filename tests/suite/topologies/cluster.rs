@@ -56,7 +56,8 @@ fn a_purge_catches_keys_that_move_to_a_node_which_it_has_scanned_or_does_not_kno
     let servers = Servers::cluster(1);
     let (_pg, app) = fixture_on(&servers, 0);
     app.configure("delivery.purge_rate = 3000");
-    let slots = THIRD..THIRD + 150;
+    // The highest, which the servers that scan slot by slot reach last.
+    let slots = 16234..16384;
     let purge_while = |moving: &mut dyn FnMut()| {
         let full = servers.nodes[2].count(ROW_KEYS);
         let purge = app.spawn(&["purge", "--table", "item"]);
