@@ -55,7 +55,8 @@ impl Race {
                 },
             };
             self.stale_reads.fetch_add(usize::from(n < floor), SeqCst);
-            tokio::time::sleep(Duration::from_millis(fastrand::u64(1..30))).await;
+            // Often long enough to arrive after a whole write, while a stalled load is still under way.
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(1..20).pow(2))).await;
         }
     }
 
@@ -66,7 +67,7 @@ impl Race {
         RUNTIME.spawn(connection);
         let (floor, stale_reads, stalls) = Default::default();
         let (race, mut tasks) = (Arc::new(Self { database, floor, stale_reads, stalls }), JoinSet::new());
-        for (reader, id) in readers.iter().flat_map(|reader| (0..2 * KEYS).map(move |n| (reader, 1 + n % KEYS))) {
+        for (reader, id) in readers.iter().flat_map(|reader| (0..6 * KEYS).map(move |n| (reader, 1 + n % KEYS))) {
             tasks.spawn_on(race.clone().keep_reading(reader.clone(), id), RUNTIME.handle());
         }
         until("the race has run", || {
