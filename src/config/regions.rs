@@ -39,7 +39,7 @@ fn name<'a>(node: Node<'a>, taken: &mut Vec<&'a str>) -> Result<String> {
     if !(1..=MAX_NAME_BYTES).contains(&name.len())
         || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
     {
-        return Err(node.must_be(&format!("1 to {MAX_NAME_BYTES} letters, digits, `_`, `.` and `-`")));
+        return Err(node.must_be(&format!("1 to {MAX_NAME_BYTES} ASCII letters, digits, `_`, `.` and `-`")));
     }
     if taken.contains(&name) {
         return Err(node.mistake(format!("there are two regions named {name:?}")).fix("give each its own name"));

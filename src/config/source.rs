@@ -40,8 +40,26 @@ impl Source {
         match DeTable::parse(&self.text) {
             Ok(table) => Ok(Spanned::new(0..0, DeValue::Table(table.into_inner()))),
             // Only the bare message: the error's Display quotes the line.
-            Err(error) => Err(self.mistake(error.span().unwrap_or_default(), error.message())),
+            Err(error) => {
+                let span = error.span().unwrap_or_default();
+                Err(Failure { fix: self.paste_damage(span.start), ..self.mistake(span, error.message()) })
+            }
         }
+    }
+
+    /// The mend for what copying from a web page has left on the line of a syntax error, where it is hard to see.
+    fn paste_damage(&self, at: usize) -> Option<String> {
+        let line = self.text.lines().nth(self.text.get(..at)?.matches('\n').count())?;
+        let fix = if line.starts_with("```") {
+            "remove the Markdown code fence"
+        } else if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+            "this line has a no-break or other special space; replace it with a plain one"
+        } else if line.contains(['“', '”', '‘', '’']) {
+            "this line has curly quotes; replace them with straight ones"
+        } else {
+            return None;
+        };
+        Some(fix.into())
     }
 
     /// A mistake that has no place, such as a missing section.
@@ -52,8 +70,9 @@ impl Source {
     pub fn mistake(&self, span: Range<usize>, cause: &str) -> Failure {
         // What is missing at the end of the file is shown on its last line.
         let start = span.start.min(self.text.trim_end().len());
-        let line_start = self.text[..start].rfind('\n').map_or(0, |at| at + 1);
-        let line = line_start..line_start + self.text[line_start..].lines().next().unwrap_or_default().len();
+        let line_start = self.text[..start].rfind(['\r', '\n']).map_or(0, |at| at + 1);
+        let line =
+            line_start..line_start + self.text[line_start..].split(['\r', '\n']).next().unwrap_or_default().len();
         let number = self.text[..start].matches('\n').count() + 1;
         let column = self.text[line_start..start].chars().count() + 1;
 

@@ -100,6 +100,9 @@ fn each_mistake_names_its_cause() {
         (format!("{POSTGRES}{TABLE}"), "there is no [[region]]"),
         (format!("{POSTGRES}{REGION}"), "there is no [[table]]"),
         (file("", "", "[[tables]]"), "did you mean `table`?"),
+        (file("slot =\u{a0}'s'", "", ""), "no-break"),
+        (file("slot = “s”", "", ""), "curly quotes"),
+        (format!("```toml\n{POSTGRES}```"), "code fence"),
         (file("slott = 'x'", "", ""), "did you mean `slot`?"),
         (file("sweep_after = '2s'", "", ""), "`sweep_after` is a key of [delivery]"),
         (file("slot = 'My-Slot'", "", ""), "lower-case letters"),
@@ -164,7 +167,7 @@ sentinel = { master = \"m\", password = \"hunter2\", nodes = [\"redis://s\"] }
     let valid = text.replace("password_file", "username");
     assert!(!format!("{:?}", parse(&valid.replace("'''\nhunter2", "'''\napp")).unwrap()).contains("hunter2"));
     for at in 0..text.len() {
-        for slip in ["", "\n", "\"", "'", "\\", "#", "=", "x", "[", "${"] {
+        for slip in ["", "\n", "\r", "\"", "'", "\\", "#", "=", "x", "[", "${"] {
             for rest in [at, at + 1] {
                 let text = format!("{}{slip}{}", &text[..at], &text[rest..]);
                 let message = parse(&text).err().map(|failure| failure.to_string()).unwrap_or_default();

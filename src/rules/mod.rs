@@ -22,7 +22,7 @@ use sha2::{Digest, Sha256};
 pub use bound::{Bound, Change, Column, Sink, Value};
 pub use column::ColumnType;
 pub use condition::{Condition, Wanted};
-pub use owned::{NeverPurge, Owned};
+pub use owned::Owned;
 pub use parse::{TemplateError, literal, placeholder};
 pub use pattern::Pattern;
 use template::Template;

@@ -42,12 +42,7 @@ impl Pattern {
         Self { fixed, prefix_len: prefix.len(), expression, compiled: OnceLock::new() }
     }
 
-    /// Every key that starts with this text.
-    pub fn of_prefix(prefix: &str) -> Self {
-        Self::of_outbox("", prefix)
-    }
-
-    /// Like `of_prefix`, for an outbox prefix in a region that has a prefix of its own.
+    /// Every key under an outbox prefix.
     pub fn of_outbox(region_prefix: &str, prefix: &str) -> Self {
         Self {
             fixed: vec![format!("{region_prefix}{prefix}"), String::new()],

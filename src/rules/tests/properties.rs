@@ -4,6 +4,7 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::rules::owned::NeverPurge;
 
 const COLUMNS: [(&str, ColumnType); 9] = [
     ("text", TEXT),

@@ -28,6 +28,8 @@ fn the_outbox_deletes_committed_keys_under_its_prefixes_for_any_user() {
     run("COMMIT", &["p:report:7"], &["p:report:8"]);
 
     rig.deletes(&invalidate("'report:' || repeat('x', 20000)"), &["p:report:8"], &["p:item:1", "report:7"]);
+    let purge = || drop(rig.app.run(&["purge", "--table", "pgsqueal.invalidate"]).ok());
+    check_deletes(&rig.app, &rig.regions, purge, "a purge", &["p:report:8"], &["p:item:1", "report:7"]);
 }
 
 #[test]
