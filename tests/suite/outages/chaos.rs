@@ -99,7 +99,9 @@ impl World {
             let mut sql = self.pg.connect_to("postgres").ok()?;
             let mut cache = redis::Client::open(region.url()).ok()?.get_connection().ok()?;
             while going() {
-                let ahead = if chance.bool() { chance.u32(..3) } else { chance.u32(..100) };
+                // Rows that are being written, that soon will be, and any other.
+                let reach = [3, 100, ROWS][chance.usize(..3)];
+                let ahead = chance.u32(..reach);
                 let id = (self.focus.load(Ordering::Relaxed) + ahead) % ROWS + 1;
                 let key = format!("item:{id}");
                 if !cache.exists::<_, bool>(&key).ok()? {
