@@ -7,11 +7,13 @@ use super::daemon::Daemon;
 use super::print_json;
 use crate::cli::{ConfigPath, print};
 use crate::config::Config;
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Kind, Result};
 use crate::lsn::Lsn;
 use crate::observe::markers::{self, Markers};
 use crate::observe::status::Phase;
 use crate::observe::wait::{Unmet, parse_timeout};
+use crate::postgres::catalog::{Catalog, FaultKind};
+use crate::postgres::checkpoint::Checkpoint;
 use crate::postgres::connect::Sql;
 use crate::postgres::server::{self, Facts};
 
@@ -19,6 +21,8 @@ use crate::postgres::server::{self, Facts};
 const ROUND: Duration = Duration::from_secs(1);
 /// The markers will do if the daemon is slower than this.
 const PATIENCE: Duration = Duration::from_millis(500);
+const LOOK_AGAIN: Duration = Duration::from_millis(200);
+const SEE_STATUS: &str = "see with `pgsqueal status` that a daemon is streaming";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,6 +48,16 @@ pub async fn run(args: Args) -> Result<()> {
     let only = args.region.as_deref();
     only.map(|name| config.region(name)).transpose()?;
     let sql = config.postgres.address.primary().await?;
+    let timed_out = format!("timed out after {}", humantime::format_duration(args.timeout));
+    while args.lsn.is_none()
+        && let Some(change) = unnoticed_change(&sql, &config).await?
+    {
+        if started.elapsed() >= args.timeout {
+            return Err(change.about(timed_out).fix(SEE_STATUS));
+        }
+        tokio::time::sleep(LOOK_AGAIN).await;
+    }
+    // Taken after any purge was recorded, so `deleted` passes it only once that purge is done.
     let facts = Facts::read(&sql).await?;
     let lsn = args.lsn.unwrap_or(facts.inserted);
     if lsn > facts.inserted {
@@ -67,9 +81,7 @@ pub async fn run(args: Args) -> Result<()> {
         match outcome {
             Ok(()) => break,
             Err(Unmet::Blind(failure)) => return Err(failure),
-            Err(Unmet::Behind(failure)) if started.elapsed() >= args.timeout => {
-                return Err(failure.about(format_args!("timed out after {}", humantime::format_duration(args.timeout))));
-            }
+            Err(Unmet::Behind(failure)) if started.elapsed() >= args.timeout => return Err(failure.about(timed_out)),
             Err(Unmet::Behind(_)) => {}
         }
     }
@@ -78,6 +90,17 @@ pub async fn run(args: Args) -> Result<()> {
         return print_json(&serde_json::json!({ "lsn": lsn, "waited_seconds": waited as f64 / 1000.0 }));
     }
     print(format_args!("deleted up to {lsn} after {waited} ms"))
+}
+
+/// A migration that sends no row event has no position until the daemon's next look at the catalog.
+async fn unnoticed_change(sql: &Sql, config: &Config) -> Result<Option<Failure>> {
+    let mut fingerprints = Checkpoint::require(sql, &config.postgres.slot).await?.fingerprints;
+    let catalog = Catalog::load(sql, config).await?;
+    if let Some(fault) = catalog.faults().iter().find(|fault| !matches!(fault.kind, FaultKind::Identity)) {
+        return Err(Failure { kind: Kind::Refused, ..fault.failure.clone() });
+    }
+    let purges = fingerprints.advance(sql, config, &catalog).await?;
+    Ok(purges.first().map(|(_, cause)| Failure::passing(cause).about("the daemon has yet to notice a change")))
 }
 
 async fn watch_markers(
@@ -92,7 +115,7 @@ async fn watch_markers(
         match markers.passed(only, lsn).await {
             Err(Unmet::Behind(_)) if started.elapsed() < limit => tokio::time::sleep(markers::POLL).await,
             Err(Unmet::Behind(failure)) if failure.fix.is_none() => {
-                return Err(Unmet::Behind(failure.fix("see with `pgsqueal status` that a daemon is streaming")));
+                return Err(Unmet::Behind(failure.fix(SEE_STATUS)));
             }
             outcome => break outcome?,
         }

@@ -51,6 +51,12 @@ fn a_writer_that_has_waited_finds_its_keys_gone_whoever_it_asks() {
         twin.run(&["wait", "--timeout", "4s", "--lsn", &unflushed()]).ok();
     }
     assert_eq!(b.keys(), ["item:0"]);
+
+    open.batch_execute("ROLLBACK").unwrap();
+    b.seed(&["item:lock:1"]);
+    pg.sql("ALTER TABLE item ALTER n TYPE bigint USING n + 1");
+    app.run(&["wait"]).ok();
+    assert_eq!(b.keys(), ["item:lock:1"]);
 }
 
 #[test]
@@ -105,10 +111,11 @@ fn waiting_never_succeeds_for_a_region_that_is_behind_or_a_table_that_is_not_see
     });
 
     pg.sql("ALTER PUBLICATION pgsqueal DROP TABLE item");
+    app.run(&["wait"]).fails(1, "item");
     for (instance, app) in [(&active, &app), (&standby, &twin)] {
         until_answers(instance, &format!("/wait?lsn={lsn}&region=a"), 503, "item");
         assert_answers(instance, "/fresh?region=a", 503, "item");
-        app.run(&["wait"]).fails(1, "item");
+        app.run(&["wait", "--lsn", &lsn, "--region", "a"]).fails(1, "item");
     }
     assert_answers(&active, "/fresh", 503, "fix: ");
     assert_eq!(active.metric("pgsqueal_table_covered"), 0.0);
