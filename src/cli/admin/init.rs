@@ -11,7 +11,7 @@ use tokio_postgres::types::Json;
 
 use super::check::counted;
 use crate::cli::{ConfigPath, print};
-use crate::config::{Config, TableName, nearest};
+use crate::config::{Config, TableName, advice};
 use crate::failure::{Failure, Result};
 use crate::postgres::catalog::Catalog;
 use crate::postgres::connect::{Address, timely};
@@ -123,8 +123,8 @@ fn choose(mut tables: Vec<Candidate>, typed: &[String]) -> Result<Vec<Candidate>
         let name: TableName = text.parse().map_err(|error| Failure::usage(format!("--table {text}: {error}")))?;
         if !tables.iter().any(|table| table.table_name() == name) {
             let names: Vec<_> = tables.iter().map(|table| table.table_name().to_string()).collect();
-            let near = nearest(text, names.iter().map(String::as_str)).map(|near| format!("did you mean {near}?"));
-            return Err(Failure { fix: near, ..Failure::usage(format!("table {name} does not exist")) });
+            let fix = advice(text, names.iter().map(String::as_str));
+            return Err(Failure::usage(format!("table {name} does not exist")).fix(fix));
         }
         wanted.push(name);
     }

@@ -52,6 +52,9 @@ pub async fn run(args: Args) -> Result<()> {
         refusals.extend(found.missing_privilege(&owner, &facts).await?);
     }
     refuse(refusals)?;
+    for lack in (0..config.tables.len()).filter_map(|table| found.catalog.lack_of_later_partitions(table)) {
+        tracing::warn!("{lack}");
+    }
 
     let script = found.script(&config, &facts);
     match (script.is_empty(), args.dry_run) {

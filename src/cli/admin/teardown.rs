@@ -1,8 +1,10 @@
 //! `pgsqueal teardown`: removes what `setup` and the daemon made, and nothing that others use.
 
 use std::io::{IsTerminal, Write};
+use std::time::Duration;
 
 use postgres_protocol::escape::{escape_identifier, escape_literal};
+use tokio::time::{Instant, sleep};
 
 use super::installation::{fellow_readers, recorded_slots};
 use super::owner::{INSUFFICIENT_PRIVILEGE, Owner};
@@ -18,6 +20,8 @@ use crate::region::{Keys, Link};
 use crate::{journal, marker};
 
 const DEPENDENT_OBJECTS: &str = "2BP01";
+/// The server takes a moment to end the sessions of a daemon that has just stopped.
+const SESSIONS_LINGER: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,14 +41,9 @@ pub async fn run(args: Args) -> Result<()> {
     let facts = Facts::read(&daemon).await?;
     let owner = args.owner.connect(&daemon, &facts).await?;
 
-    // Holding the lock also keeps an instance that starts meanwhile from making the slot again.
-    let locked = checkpoint::try_lock(&daemon, name).await?;
-    let found = Slot::read(&daemon, name).await?;
-    match found.as_ref().and_then(|slot| slot.active_pid) {
-        _ if !locked => return Err(in_use(format!("a daemon is running on the slot {name}"))),
-        Some(pid) => return Err(in_use(format!("process {pid} is using the slot {name}"))),
-        None if args.yes => {}
-        None => confirm(name, &facts)?,
+    let found = claim(&daemon, name).await?;
+    if !args.yes {
+        confirm(name, &facts)?;
     }
     // It only adds to the markers' names, and a damaged one must not stand in the way.
     let recorded = Checkpoint::read(&daemon, name).await.ok().flatten();
@@ -71,8 +70,22 @@ pub async fn run(args: Args) -> Result<()> {
     Err(Failure::refused(format!("nothing holds WAL any more, but some things are left\n\n{}", left.join("\n\n"))))
 }
 
-fn in_use(cause: String) -> Failure {
-    Failure::refused(cause).fix("stop every instance, then run `pgsqueal teardown` again")
+/// Takes the daemons' lock, so that an instance that starts meanwhile cannot make the slot again, and reads the slot.
+async fn claim(sql: &Sql, name: &str) -> Result<Option<Slot>> {
+    let started = Instant::now();
+    loop {
+        let locked = checkpoint::try_lock(sql, name).await?;
+        let found = Slot::read(sql, name).await?;
+        let cause = match found.as_ref().and_then(|slot| slot.active_pid) {
+            _ if !locked => format!("a daemon is running on the slot {name}"),
+            Some(pid) => format!("process {pid} is using the slot {name}"),
+            None => return Ok(found),
+        };
+        if started.elapsed() > SESSIONS_LINGER {
+            return Err(Failure::refused(cause).fix("stop every instance, then run `pgsqueal teardown` again"));
+        }
+        sleep(Duration::from_millis(50)).await;
+    }
 }
 
 fn confirm(slot: &str, facts: &Facts) -> Result<()> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Catalog;
 use super::publication::Shortfall;
 use super::survey::{Generated, Relation, RelationKind};
-use crate::config::{Config, nearest};
+use crate::config::{Config, advice};
 use crate::failure::Failure;
 
 const RUN_SETUP: &str = "pgsqueal setup";
@@ -82,13 +82,10 @@ impl Catalog {
         let mut failures = Vec::new();
         for rule in &table.rules {
             for name in rule.columns() {
+                let mistake = |cause: &str| config.mistake_in_column(rule, name, cause);
                 let Some(column) = root.column(name) else {
-                    let mistake = config.mistake_in_rule(rule, &format!("{} has no column \"{name}\"", table.name));
-                    let names = || root.columns.iter().map(|column| column.name.as_str());
-                    failures.push(mistake.fix(match nearest(name, names()) {
-                        Some(near) => format!("did you mean \"{near}\"?"),
-                        None => format!("use one of its columns: {}", names().collect::<Vec<_>>().join(", ")),
-                    }));
+                    let fix = advice(name, root.columns.iter().map(|column| column.name.as_str()));
+                    failures.push(mistake(&format!("{} has no column \"{name}\"", table.name)).fix(fix));
                     continue;
                 };
                 if !self.can_send(column.generated) {
@@ -96,10 +93,10 @@ impl Catalog {
                         Some(Generated::Virtual) => "a virtual generated column, which PostgreSQL never sends",
                         _ => "a generated column, which PostgreSQL sends only from version 18",
                     };
-                    let mistake = config.mistake_in_rule(rule, &format!("{}.{} is {why}", table.name, column.sql));
+                    let mistake = mistake(&format!("{}.{} is {why}", table.name, column.sql));
                     failures.push(mistake.fix("use the columns that it is computed from, as in {email|lower}"));
                 } else if let Some(cause) = rule.misfit(name, self.column_type(column.type_oid)) {
-                    failures.push(config.mistake_in_rule(rule, &cause));
+                    failures.push(mistake(&cause));
                 }
             }
         }

@@ -19,8 +19,8 @@ use crate::rules::ColumnType;
 pub struct Fingerprints {
     publication: Option<Oid>,
     publication_version: Option<u32>,
-    /// The labels of the enums that the tables use.
-    labels: BTreeMap<Oid, String>,
+    /// A hash of each label of the enums that the tables use.
+    labels: BTreeMap<Oid, i64>,
     tables: BTreeMap<String, TablePrint>,
 }
 
@@ -70,11 +70,11 @@ impl Fingerprints {
         let mut next = Self {
             publication: now.publication_oid(),
             publication_version: now.publication().map(|publication| publication.version),
-            labels: now.labels.iter().map(|label| (label.oid, label.text.clone())).collect(),
+            labels: now.labels.iter().map(|label| (label.oid, label.hash)).collect(),
             tables: BTreeMap::new(),
         };
         let renamed =
-            now.labels.iter().filter(|label| self.labels.get(&label.oid).is_some_and(|old| *old != label.text));
+            now.labels.iter().filter(|label| self.labels.get(&label.oid).is_some_and(|old| *old != label.hash));
         let renamed_enums: HashSet<_> = renamed.map(|label| label.type_oid).collect();
         let edited = (self.publication, self.publication_version) != (next.publication, next.publication_version);
 
@@ -108,7 +108,10 @@ impl Fingerprints {
         purges.extend(arrivals.into_iter().map(|(table, member)| {
             (
                 table,
-                format!("{}: {} was attached with rows in it", config.tables[table].name, now.relations[&member].sql),
+                format!(
+                    "{}: {} was attached, and may hold rows",
+                    config.tables[table].name, now.relations[&member].sql
+                ),
             )
         }));
         *self = next;

@@ -7,7 +7,7 @@ use tokio_postgres::types::Type;
 
 use super::Catalog;
 use super::publication::Publication;
-use super::survey::{Column, Generated, Identity, Relation, UniqueIndex};
+use super::survey::{Column, Generated, Identity, Relation, RelationKind, UniqueIndex};
 use crate::config::Config;
 use crate::failure::Failure;
 
@@ -60,6 +60,21 @@ impl Catalog {
         steps.extend((!changes.is_empty()).then(|| "SET lock_timeout = '2s';".to_owned()));
         steps.extend(changes);
         Some(Failure::refused(cause).fix(steps.join("\n")))
+    }
+
+    /// What a partition that is made later will lack: it inherits its root's primary key, but no other identity.
+    pub fn lack_of_later_partitions(&self, table: usize) -> Option<Failure> {
+        let (root, tree) =
+            (self.root(table).filter(|root| root.kind == RelationKind::Partitioned)?, &self.tables[table]);
+        let outcome = match root.indexes.iter().find(|index| index.is_primary) {
+            None => "has no primary key, so UPDATE and DELETE will fail in a new partition",
+            Some(key) if tree.old_columns.iter().all(|name| key.columns.contains(name)) => return None,
+            Some(_) => "has rules beyond its primary key, so UPDATE and DELETE will cause purges in a new partition",
+        };
+        let cause = format!("{} {outcome} until that has a replica identity of its own", tree.name);
+        Some(
+            Failure::refused(cause).fix("set REPLICA IDENTITY on each new partition, in the transaction that makes it"),
+        )
     }
 
     /// The statement that sets a leaf's identity, if any is safe. What has to come first, so that no write fails in

@@ -110,7 +110,11 @@ impl Catalog {
         match self.types.get(&type_oid) {
             None => ColumnType::TEXT,
             Some(found) if found.domain_over != 0 => self.column_type(found.domain_over),
-            Some(found) if found.element != 0 => ColumnType { array: true, ..self.column_type(found.element) },
+            Some(found) if found.element != 0 => {
+                // Through a domain, an element can be an array itself. It is then printed whole.
+                let element = self.column_type(found.element);
+                ColumnType { array: true, ..if element.array { ColumnType::TEXT } else { element } }
+            }
             Some(found) => ColumnType { base: found.oid, array: false },
         }
     }

@@ -67,8 +67,14 @@ impl Catalog {
         Ok(plan)
     }
 
-    /// What would make a table's UPDATE and DELETE fail once it is published, although it has an identity.
+    /// What would make a table's UPDATE and DELETE fail once it is published, although no leaf lacks an identity.
     fn hazard(&self, config: &Config, table: usize) -> Option<Failure> {
+        let root = self.root(table)?;
+        let is_bare = root.kind == RelationKind::Partitioned && root.children.is_empty();
+        if is_bare && !root.indexes.iter().any(|index| index.is_primary) {
+            let fix = "add a primary key, or make a first partition with REPLICA IDENTITY FULL";
+            return self.lack_of_later_partitions(table).map(|lack| lack.fix(fix));
+        }
         let full: Vec<_> = self.leaves(table).filter(|leaf| leaf.identity == Identity::Full).collect();
         let virtual_column =
             |leaf| self.columns_of(leaf).iter().find(|column| column.generated == Some(Generated::Virtual));

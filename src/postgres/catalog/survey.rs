@@ -146,7 +146,8 @@ pub struct Type {
 pub struct Label {
     pub oid: Oid,
     pub type_oid: Oid,
-    pub text: String,
+    /// Of its text, which is a value in rows, and need not be UTF-8.
+    pub hash: i64,
 }
 
 impl Survey {

@@ -67,13 +67,13 @@ SELECT json_build_object(
                              bool_and(a.attnotnull) AS not_null
                       FROM pg_attribute a
                       WHERE a.attrelid = i.indrelid AND a.attnum = ANY (i.indkey[0:i.indnkeyatts - 1])) k
-        WHERE i.indrelid IN (SELECT oid FROM relation WHERE relkind = 'r') AND k.not_null
+        WHERE i.indrelid IN (SELECT oid FROM relation WHERE relkind IN ('r', 'p')) AND k.not_null
           AND i.indisunique AND i.indimmediate AND i.indisvalid AND i.indpred IS NULL AND i.indexprs IS NULL
         ORDER BY i.indexrelid) i),
     'types', (SELECT json_agg(t) FROM (
         SELECT oid::int8, typcategory AS category, element::int8, typbasetype::int8 AS domain_over FROM type) t),
     'labels', (SELECT coalesce(json_agg(e), '[]') FROM (
-        SELECT oid::int8, enumtypid::int8 AS type_oid, enumlabel AS text
+        SELECT oid::int8, enumtypid::int8 AS type_oid, hashtextextended(enumlabel, 0) AS hash
         FROM pg_enum WHERE enumtypid IN (SELECT oid FROM type WHERE typcategory = 'E')) e),
     'publications', (SELECT coalesce(json_agg(p), '[]') FROM (
         SELECT p.oid::int8, quote_ident(p.pubname) AS sql, p.xmin::text::int8 AS version,

@@ -64,7 +64,7 @@ fn a_sound_installation_passes_before_and_after_setup_and_a_broken_one_does_not(
     assert_eq!(findings.at("error"), ["table item: publication"]);
     assert_eq!(findings.at("warning"), ["postgres: wal_cap", "postgres: slot"]);
     app.configure(&rule("item", "'item:{di}'"));
-    Findings::of(&app, 2).says("table", "did you mean \"id\"?");
+    Findings::of(&app, 2).says("table", "did you mean `id`?");
 
     pg.stop(crate::support::postgres::Stop::Immediate);
     let findings = Findings::of(&app, 1);

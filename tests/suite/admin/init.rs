@@ -21,7 +21,7 @@ fn init_then_check_setup_and_run_invalidate_by_primary_key() {
     let init = |more: &[&str]| app.run(&[&["init", "--postgres", &postgres, "--redis", &redis], more].concat());
     init(&[]).fails(1, "the database has no tables");
     pg.sql(SHOP);
-    init(&["--table", "user"]).fails(2, "did you mean users?");
+    init(&["--table", "user"]).fails(2, "did you mean `users`?");
     app.run(&["init", "--postgres", &postgres, "--redis", "cache:6379"]).fails(2, "--redis");
     assert!(!app.path("config.toml").exists());
 

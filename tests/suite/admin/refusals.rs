@@ -70,6 +70,17 @@ fn a_table_whose_old_values_are_not_sent_is_refused_with_the_cheapest_safe_ident
         mend(&pg, &app, &schema, keys, cause, remedy);
     }
 
+    // A partition that is made later gets only the primary key.
+    pg.sql("DROP TABLE t; CREATE TABLE t (id int NOT NULL, slug text) PARTITION BY LIST (id)");
+    app.configure(&rule("t", BY_SLUG));
+    writes_nothing(&pg, || app.run(&["setup"]).fails(1, "will fail in a new partition"));
+    pg.sql("CREATE TABLE t1 PARTITION OF t DEFAULT; ALTER TABLE t1 REPLICA IDENTITY FULL");
+    app.run(&["setup"]).fails(0, "will fail in a new partition");
+    pg.sql("ALTER TABLE t ADD PRIMARY KEY (id)");
+    assert!(app.run(&["check"]).stdout.contains("will cause purges in a new partition"));
+    app.configure(&rule("t", BY_ID));
+    assert!(!app.run(&["setup"]).text().contains("new partition"));
+
     // An insert has no old row.
     pg.sql(&format!("DROP TABLE t; {plain}"));
     app.configure(&rule("t", "{ key = 'slug:{slug}', on = ['insert'] }"));
@@ -93,7 +104,7 @@ fn what_no_rule_can_use_is_a_mistake_at_its_place_in_the_file() {
         ("m", BY_ID, "pgsqueal.invalidate"),
         ("f", BY_ID, "a foreign table"),
         ("s", BY_ID, "is not a table"),
-        ("t", "'t:{emial}'", "did you mean \"email\"?"),
+        ("t", "'t:{emial}'", "did you mean `email`?"),
         ("t", "{ key = 't:{id}', changed = ['colour'] }", "id, email, twice"),
         ("t", "{ key = 't:{id[]}' }", "needs an array"),
     ]) {

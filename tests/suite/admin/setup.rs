@@ -50,7 +50,7 @@ fn a_missing_privilege_gets_its_mend_and_an_owner_can_be_borrowed() {
     let done = app.run(&["setup"]).ok();
     assert!(done.contains("GRANT SELECT, UPDATE ON pgsqueal.checkpoint TO \"daemon\";"), "{done}");
     assert_eq!(installed(&pg), ALL_THREE);
-    assert_eq!(pg.one("SELECT catalog -> 'tables' ? 'item' FROM pgsqueal.checkpoint"), "t");
+    assert_eq!(pg.one("SELECT catalog -> 'tables' -> 'item' IS NOT NULL FROM pgsqueal.checkpoint"), "t");
 
     pg.sql("REVOKE UPDATE ON pgsqueal.checkpoint FROM daemon");
     app.setup();

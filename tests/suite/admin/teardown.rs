@@ -1,6 +1,7 @@
 //! `teardown` removes what is ours, and only that.
 
 use super::*;
+use crate::topologies::servers::Servers;
 
 #[test]
 fn teardown_waits_for_the_daemon_and_for_consent_then_leaves_nothing() {
@@ -11,9 +12,6 @@ fn teardown_waits_for_the_daemon_and_for_consent_then_leaves_nothing() {
     until("there is a marker", || cache.count("pgsqueal:*") == 2 && !cache.exists("item:1"));
     app.run(&["teardown", "--yes"]).fails(1, "a daemon is running");
     daemon.stop();
-    until("the daemon's sessions end", || {
-        pg.one("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgsqueal'") == "0"
-    });
     app.run(&["teardown"]).fails(2, "--yes");
     assert_eq!(installed(&pg), ALL_THREE);
 
@@ -67,4 +65,26 @@ fn the_slot_goes_even_when_the_rest_cannot() {
     cache.restart();
     app.run(&["teardown", "--yes", "--owner", &pg.url()]).ok();
     assert_eq!(installed(&pg), NOTHING);
+}
+
+#[test]
+fn on_a_cluster_the_documented_acl_passes_check_and_every_shards_marker_goes() {
+    let servers = Servers::cluster(0);
+    let (_pg, [], app) = fixture_with(ITEM_TABLE, ITEM_RULE);
+    app.configure_region("a", &servers.toml());
+    app.setup();
+    servers.fill(1..=30);
+    let said = app.run(&["check"]).ok();
+    assert!(
+        said.contains("cluster of 3 shards") && said.contains("owns 30 of 30") && !said.contains("marker"),
+        "{said}"
+    );
+    servers.assert_nothing_was_denied();
+
+    let markers = || servers.nodes.iter().map(|node| node.call::<Vec<String>>(&["KEYS", "pgsqueal:*"]).len());
+    let daemon = app.start();
+    until("each shard has a marker", || markers().all(|count| count > 0));
+    daemon.stop();
+    app.run(&["teardown", "--yes"]).ok();
+    assert_eq!((markers().sum::<usize>(), servers.keys().len()), (0, 30));
 }

@@ -18,14 +18,14 @@ fn a_replaced_table_is_purged_and_not_fresh_until_setup_has_published_it() {
         PLAIN.replace('@', "shadow"),
     ));
     watched.cache.until_gone(&stale);
-    until_not_fresh(&daemon, "does not include remade");
+    watched.until_not_fresh(&daemon, "does not include remade");
     watched.deletes("INSERT INTO canary VALUES (1)", &["canary:1"]);
 
     // The daemon starts again on what it knew, although a table is missing.
     daemon.stop();
     let daemon = watched.app.start();
     watched.purges("dropped:1", || watched.pg.sql(&PLAIN.replace('@', "dropped")));
-    until_not_fresh(&daemon, "pgsqueal setup");
+    watched.until_not_fresh(&daemon, "pgsqueal setup");
 
     watched.cache.seed(&stale);
     watched.app.setup();
@@ -41,7 +41,7 @@ fn survives_edits_of_the_publication(pg: Postgres) {
     watched.cache.seed(&["item:lock"]);
 
     watched.pg.sql("ALTER PUBLICATION pgsqueal SET (publish = 'insert')");
-    until_not_fresh(&daemon, "does not send every INSERT, UPDATE, DELETE and TRUNCATE");
+    watched.until_not_fresh(&daemon, "does not send every INSERT, UPDATE, DELETE and TRUNCATE");
     watched.purges("item:1", || watched.app.setup());
     until_fresh(&daemon);
 
@@ -95,7 +95,7 @@ fn a_renamed_key_column_is_reported_and_its_rule_purged() {
     watched.cache.seed(&["item:lock"]);
     watched.pg.sql("ALTER TABLE item RENAME id TO item_id");
     watched.purges("item:1", || watched.pg.sql("INSERT INTO item VALUES (1)"));
-    until_not_fresh(&daemon, "has no column");
+    watched.until_not_fresh(&daemon, "has no column");
 
     watched.purges("item:999", || watched.pg.sql("ALTER TABLE item RENAME item_id TO id"));
     until_fresh(&daemon);

@@ -16,7 +16,7 @@ fn each_leaf_needs_its_own_identity_later_ones_too() {
     watched.deletes("UPDATE item SET slug = 'b'", &["item:1", "slug:a", "slug:b"]);
 
     watched.pg.sql("CREATE TABLE item_3 PARTITION OF item DEFAULT; INSERT INTO item VALUES (200, 'c')");
-    until_not_fresh(&daemon, "ALTER TABLE public.item_3 REPLICA IDENTITY");
+    watched.until_not_fresh(&daemon, "ALTER TABLE public.item_3 REPLICA IDENTITY");
     // The old slug is not sent, so only a purge can remove its key.
     watched.purges("slug:c", || watched.pg.sql("UPDATE item SET slug = 'd' WHERE id = 200"));
     daemon.stop();
@@ -67,7 +67,7 @@ fn key_columns_only_keeps_every_delete_and_a_row_filter_is_a_fault() {
     watched
         .pg
         .sql("ALTER PUBLICATION pgsqueal DROP TABLE item; ALTER PUBLICATION pgsqueal ADD TABLE item WHERE (id > 5)");
-    until_not_fresh(&daemon, "has a row filter on item");
+    watched.until_not_fresh(&daemon, "has a row filter on item");
     watched.purges("item:1", || watched.app.setup());
     watched.settle(&daemon);
     assert_eq!(watched.cache.keys(), ["item:lock", "part:999"]);

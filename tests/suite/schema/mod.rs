@@ -44,10 +44,27 @@ impl Watched {
         self.pg.sql("ALTER TABLE canary ALTER n TYPE int USING n + 1");
     }
 
+    /// Saves waiting for the watch's timer: it looks at once when the stream describes a table in a new way.
+    fn hurry(&self) {
+        let insert = "INSERT INTO canary SELECT least(min(id), 0) - 1 FROM canary";
+        let identity = "ALTER TABLE canary REPLICA IDENTITY";
+        self.pg.sql(&format!("{identity} FULL; {insert}; {identity} DEFAULT; {insert}"));
+    }
+
+    #[track_caller]
+    fn until_not_fresh(&self, daemon: &Running, cause: &str) {
+        self.hurry();
+        daemon.until(&format!("/fresh names {cause:?}"), || {
+            let (status, body) = daemon.get("/fresh");
+            status == 503 && body.contains(cause)
+        });
+    }
+
     /// Waits until all that earlier DDL can cause has been done.
     #[track_caller]
     fn settle(&self, daemon: &Running) {
         self.ring();
+        self.hurry();
         self.cache.until_gone(&["canary:0"]);
         until_fresh(daemon);
     }
@@ -67,6 +84,7 @@ impl Watched {
     fn purges(&self, key: &str, change: impl FnOnce()) {
         self.cache.seed(&[key]);
         change();
+        self.hurry();
         self.cache.until_gone(&[key]);
     }
 }
@@ -78,12 +96,4 @@ fn by_id(table: &str) -> String {
 #[track_caller]
 fn until_fresh(daemon: &Running) {
     daemon.until("every region is fresh", || daemon.get("/fresh").0 == 200);
-}
-
-#[track_caller]
-fn until_not_fresh(daemon: &Running, cause: &str) {
-    daemon.until(&format!("/fresh names {cause:?}"), || {
-        let (status, body) = daemon.get("/fresh");
-        status == 503 && body.contains(cause)
-    });
 }

@@ -40,18 +40,33 @@ fn an_unlogged_leaf_or_a_new_child_is_reported_until_its_repair_purges() {
     watched.cache.seed(&["item:lock"]);
 
     watched.pg.sql("ALTER TABLE item_1 SET UNLOGGED");
-    until_not_fresh(&daemon, "ALTER TABLE public.item_1 SET LOGGED;");
+    watched.until_not_fresh(&daemon, "ALTER TABLE public.item_1 SET LOGGED;");
     watched.pg.sql("CREATE TABLE cat (PRIMARY KEY (id)) INHERITS (animal)");
     watched.cache.seed(&["animal:1"]);
     watched.pg.sql("INSERT INTO item VALUES (1); INSERT INTO cat VALUES (1)");
     watched.purges("item:1", || watched.pg.sql("ALTER TABLE item_1 SET LOGGED"));
 
-    until_not_fresh(&daemon, "does not include public.cat (part of animal)");
+    watched.until_not_fresh(&daemon, "does not include public.cat (part of animal)");
     watched.deletes("INSERT INTO canary VALUES (1)", &["canary:1"]);
     assert!(watched.cache.exists("animal:1"));
     watched.app.setup();
     watched.cache.until_gone(&["animal:1"]);
     until_fresh(&daemon);
     watched.deletes("UPDATE cat SET n = 1", &["animal:1"]);
+    assert_eq!(watched.cache.keys(), ["item:lock"]);
+}
+
+#[test]
+fn an_attached_table_too_busy_to_measure_is_taken_to_hold_rows() {
+    let watched = Watched::new(Postgres::start(), &PARTITIONED.replace('@', "item"), &by_id("item"));
+    watched.app.setup();
+    watched.cache.seed(&["item:999", "item:lock"]);
+    watched.pg.sql("CREATE TABLE item_3 (LIKE item INCLUDING ALL); ALTER TABLE item ATTACH PARTITION item_3 DEFAULT");
+    let mut holder = watched.pg.connect();
+    holder.batch_execute("BEGIN; LOCK item_3").unwrap();
+    let daemon = watched.app.start();
+    daemon.until_logged("item_3 was attached");
+    holder.batch_execute("COMMIT").unwrap();
+    watched.cache.until_gone(&["item:999"]);
     assert_eq!(watched.cache.keys(), ["item:lock"]);
 }

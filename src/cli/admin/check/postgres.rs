@@ -220,6 +220,9 @@ fn tables(config: &Config, found: &Installation, report: &mut Report) {
         if faults.iter().all(|fault| fault.kind == FaultKind::Unpublished) {
             report.ok("identity", format!("its replica identity serves {}", counted(table.rules.len(), "rule")));
         }
+        if let Some(lack) = found.catalog.lack_of_later_partitions(index) {
+            report.warn("later_partitions", lack.cause, lack.fix.unwrap_or_default());
+        }
         for rule in &table.rules {
             let nullable = rule.key_columns().into_iter().filter(|column| found.catalog.is_nullable(index, column));
             for column in nullable.filter(|column| !rule.has_default(column)).collect::<BTreeSet<_>>() {
