@@ -81,18 +81,16 @@ impl Markers {
 
     /// One look: the lowest `deleted`, if each has passed `lsn`.
     pub async fn passed(&self, only: Option<&str>, lsn: Lsn) -> Result<Lsn, Unmet> {
-        let mut lowest = Lsn::MAX;
+        let mut lowest = (Lsn::MAX, "");
         for (name, reading) in self.read(only).await {
             let marker = reading.map_err(|failure| Unmet::Behind(failure.about(format_args!("region {name}"))))?;
             if let Some(cause) = marker.uncovered {
                 return Err(Unmet::Blind(Failure::passing(cause)));
             }
-            if marker.deleted < lsn {
-                return Err(Unmet::behind(name, marker.deleted, lsn, None));
-            }
-            lowest = lowest.min(marker.deleted);
+            lowest = lowest.min((marker.deleted, name));
         }
-        Ok(lowest)
+        let (deleted, name) = lowest;
+        if deleted < lsn { Err(Unmet::behind(name, deleted, lsn, None)) } else { Ok(deleted) }
     }
 }
 

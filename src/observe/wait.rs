@@ -65,7 +65,7 @@ pub(super) async fn until_deleted(site: &Site, only: Option<&str>, lsn: Lsn, tim
             // The database may come back with other positions than those we know.
             unmet = Unmet::Behind(report::not_ready(&view).unwrap_or_else(|| Failure::passing(view.phase.describe())));
         } else {
-            let Some(region) = first_behind(&view, only, lsn)? else { return Ok(()) };
+            let Some(region) = furthest_behind(&view, only, lsn)? else { return Ok(()) };
             unmet = Unmet::behind(region.name(), region.deleted(), lsn, obstacle(region));
             lagging = Some(region);
         }
@@ -79,13 +79,13 @@ pub(super) async fn until_deleted(site: &Site, only: Option<&str>, lsn: Lsn, tim
     }
 }
 
-fn first_behind<'v>(view: &'v View, only: Option<&str>, lsn: Lsn) -> Result<Option<&'v RegionBoard>, Unmet> {
+fn furthest_behind<'v>(view: &'v View, only: Option<&str>, lsn: Lsn) -> Result<Option<&'v RegionBoard>, Unmet> {
     if let Some(name) = only {
         // A reload can take the region away from under a waiter.
         view.config.region(name).map_err(Unmet::Behind)?;
     }
-    let mut chosen = view.regions.values().filter(|region| only.is_none_or(|only| only == region.name()));
-    Ok(chosen.find(|region| region.deleted() < lsn).map(|region| &**region))
+    let chosen = view.regions.values().filter(|region| only.is_none_or(|only| only == region.name()));
+    Ok(chosen.min_by_key(|region| region.deleted()).filter(|region| region.deleted() < lsn).map(|region| &**region))
 }
 
 fn obstacle(region: &RegionBoard) -> Option<Failure> {
