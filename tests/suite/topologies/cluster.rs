@@ -35,10 +35,11 @@ fn deletes_and_replays_follow_moving_slots_and_nothing_is_purged() {
     let pair = ["item:100", "item:89230"];
     let slot = servers.slot(pair[0]);
     assert_eq!(slot, servers.slot(pair[1]));
+    settle(&pg, &daemon, "a");
     servers.seed(&pair);
     let mut stuck = servers.migration(2, 1);
     stuck.open(slot);
-    stuck.move_keys(slot, 1);
+    assert!(stuck.move_keys(slot, 1));
     pg.sql("INSERT INTO item VALUES (100, '', 0), (89230, '', 0) ON CONFLICT (id) DO UPDATE SET n = 0");
     servers.until_only(&[UNCHANGED, FOREIGN]);
     stuck.finish(slot);
