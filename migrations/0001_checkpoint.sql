@@ -8,6 +8,7 @@ CREATE TABLE IF NOT EXISTS pgsqueal.checkpoint (
     timeline bigint NOT NULL,
     confirmed pg_lsn NOT NULL,
     counter bigint NOT NULL,
+    gap_counter bigint NOT NULL DEFAULT 0,
     swept jsonb NOT NULL,
     -- Not jsonb, which refuses characters that the database's encoding lacks even when they are escaped.
     regions json NOT NULL,

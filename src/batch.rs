@@ -19,6 +19,10 @@ impl Timestamp {
         SystemTime::now().into()
     }
 
+    pub fn unix_millis(self) -> u64 {
+        self.since(Self(0)).as_millis() as u64
+    }
+
     /// The time from `earlier` to this; zero if it is not earlier.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0).max(0).cast_unsigned())

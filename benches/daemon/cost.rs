@@ -16,7 +16,17 @@ pub fn idle() -> Figures {
     let before = cpu_seconds(&daemon);
     sleep(SPAN);
     let share = (cpu_seconds(&daemon) - before) / SPAN.as_secs_f64();
-    vec![("start_s", start), ("cpu_percent", share * 100.0), ("resident_mib", mebibytes(&daemon, "VmRSS"))]
+    let resident = mebibytes(&daemon, "VmRSS");
+
+    let twin = rig.app.twin();
+    let _standby = twin.start();
+    rig.redis.seed(&["record:1"]);
+    let takeover = seconds(|| {
+        daemon.kill();
+        rig.pg.sql("UPDATE operational_records SET content = 'new'");
+        rig.redis.until_gone(&["record:1"]);
+    });
+    vec![("start_s", start), ("cpu_percent", share * 100.0), ("resident_mib", resident), ("takeover_s", takeover)]
 }
 
 /// Four clients update random rows as fast as they can. All the programs share the machine's cores.

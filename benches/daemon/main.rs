@@ -30,7 +30,7 @@ enum Workload {
     Live,
     /// Keys that plain cache-aside readers leave stale
     Race,
-    /// Memory and CPU with nothing to do
+    /// Start-up, memory and CPU with nothing to do, and a standby's takeover
     Idle,
     /// wide, with postgres.key_columns_only
     KeyColumns,

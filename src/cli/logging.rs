@@ -50,3 +50,26 @@ impl Options {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::env;
+    use std::process::Command;
+
+    use super::*;
+
+    /// Nothing outside can make the daemon panic, so this test runs itself again to be the process.
+    #[test]
+    fn a_panic_in_a_task_ends_the_process() {
+        const CHILD: &str = "PGSQUEAL_TEST_CHILD";
+        if env::var_os(CHILD).is_some() {
+            Options { log_format: Format::Text, log_level: LevelFilter::INFO }.install();
+            let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+            return drop(runtime.block_on(runtime.spawn(async { panic!("on purpose") })));
+        }
+        let mut child = Command::new(env::current_exe().unwrap());
+        let output = child.args(["a_panic_in_a_task", "--nocapture"]).env(CHILD, "1").output().unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        assert!(String::from_utf8_lossy(&output.stderr).contains("internal error"));
+    }
+}

@@ -9,7 +9,7 @@ use crate::lsn::Lsn;
 const SMALLEST: u64 = 8 << 20;
 /// The new WAL that one call decodes.
 const STRETCH: u64 = 512 << 20;
-/// All the WAL that one call reads. No transaction that it returns can be larger, so this bounds what the server holds.
+/// All the WAL that one call reads. No transaction that it returns can be larger, so this bounds its work.
 const LIMIT: u64 = 1 << 30;
 /// Reading WAL again is several times cheaper than sending it, so this much is worth it for each new byte.
 const REREAD: u64 = 4;

@@ -128,11 +128,14 @@ impl Feed {
     }
 
     /// Leaves behind whoever still needs the oldest entry.
-    pub fn make_room(&mut self) {
-        while self.is_full() {
-            self.drop_oldest();
-            self.trim();
-        }
+    pub fn leave_behind(&mut self) {
+        self.drop_oldest();
+        self.trim();
+    }
+
+    /// Whether this lane still needs the oldest entry.
+    pub fn is_held_by(&self, lane: usize) -> bool {
+        self.done[lane].contains(&self.tail())
     }
 
     fn drop_oldest(&mut self) {

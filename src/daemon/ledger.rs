@@ -16,6 +16,7 @@ use crate::postgres::checkpoint::Checkpoint;
 use crate::postgres::connect::Sql;
 
 const CONSIDER_EVERY: Duration = Duration::from_millis(500);
+const REPORT_EVERY: Duration = Duration::from_secs(60);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 /// WAL that holds no keys is given back in steps, so that our own writes do not keep an idle database busy.
 const LARGE_STEP: u64 = 16 << 20;
@@ -36,19 +37,20 @@ impl Ledger {
     }
 
     pub async fn run(self: Rc<Self>) -> Result<()> {
-        let mut refused = false;
+        let mut reported_at: Option<Instant> = None;
         loop {
             let _ = timeout(CONSIDER_EVERY, self.shared.revised.notified()).await;
             match self.checkpoint().await {
                 // The server refused the statement and keeps the session, so the deletes can go on.
                 Err(failure) if failure.code.is_some() && !self.sql.is_closed() => {
-                    if !std::mem::replace(&mut refused, true) {
+                    if reported_at.is_none_or(|at| at.elapsed() > REPORT_EVERY) {
+                        reported_at = Some(Instant::now());
                         let cause =
                             format!("the checkpoint cannot be written, so the slot stands still: {}", failure.cause);
                         self.shared.board.incident(Incident::Notice, None, &cause);
                     }
                 }
-                outcome => refused = outcome.map(|()| false)?,
+                outcome => reported_at = outcome.map(|()| None)?,
             }
             sleep(SHORTEST_PAUSE).await;
         }

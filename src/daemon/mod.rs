@@ -30,7 +30,8 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::LocalSet;
 
 use self::lock::{Lock, Session};
-use self::term::{Ended, Lanes, Term};
+use self::recovery::Finding;
+use self::term::{End, Lanes, Term};
 use crate::config::Config;
 use crate::failure::{Failure, Kind, Result};
 use crate::journal;
@@ -88,13 +89,6 @@ async fn beat(board: Arc<Board>) {
     }
 }
 
-/// The stream's repeated failure at one position.
-struct Stuck {
-    at: Lsn,
-    attempts: u32,
-    failure: Failure,
-}
-
 struct Instance {
     config: Arc<Config>,
     board: Arc<Board>,
@@ -106,7 +100,9 @@ struct Instance {
     began: Instant,
     /// Those of the last term.
     lanes: Option<Lanes>,
-    stuck: Option<Stuck>,
+    /// Where decoding last failed, and how many times.
+    stuck: (Lsn, u32),
+    finding: Option<Finding>,
     retry: Retry,
 }
 
@@ -128,31 +124,43 @@ impl Instance {
             term: None,
             began,
             lanes: None,
-            stuck: None,
+            stuck: (Lsn::ZERO, 0),
+            finding: None,
             retry,
         })
     }
 
     /// Begins a term, or waits for the present one to fail. Safe to cancel.
     async fn step(&mut self) -> Result<()> {
-        let failure = match &mut self.term {
-            Some(term) => term.failure().await,
+        let end = match &mut self.term {
+            Some(term) => term.end().await,
             None => match self.begin_term().await {
                 Ok(()) => return Ok(()),
                 Err(failure) if !self.admitted && failure.kind != Kind::Passing => return Err(failure),
-                Err(failure) => failure,
+                Err(failure) => End::Failed(failure),
             },
         };
-        self.board.set_role(Role::Connecting(Some(failure.clone())));
-        if let Some(Ended { failure, undecodable_at, lanes }) = self.term.take().map(|term| term.end(failure)) {
-            self.lanes = Some(lanes);
-            let attempts =
-                |at| self.stuck.as_ref().filter(|stuck| stuck.at == at).map_or(1, |stuck| stuck.attempts + 1);
-            self.stuck = undecodable_at.map(|at| Stuck { at, attempts: attempts(at), failure });
+        if let Some(term) = self.term.take() {
+            self.lanes = Some(term.into_lanes());
             if self.began.elapsed() > STEADY {
                 self.retry.reset();
             }
         }
+        let failure = match end {
+            End::Failed(failure) => failure,
+            End::Undecodable(failure, at) => {
+                self.stuck = (at, if self.stuck.0 == at { self.stuck.1 + 1 } else { 1 });
+                self.finding = (self.stuck.1 >= DECODING_ATTEMPTS).then(|| Finding::Undecodable(failure.clone()));
+                failure
+            }
+            End::Restored => {
+                self.finding = Some(Finding::Restored);
+                self.board.set_role(Role::Connecting(None));
+                // The lock is kept, since no other instance knows of this.
+                return Ok(());
+            }
+        };
+        self.board.set_role(Role::Connecting(Some(failure)));
         self.lost_session = self.lock.take().map(|lock| lock.session).or(self.lost_session);
         self.retry.wait().await;
         Ok(())
@@ -169,17 +177,14 @@ impl Instance {
                     self.admitted = true;
                 }
                 board.set_system_id(Facts::read(&sql).await?.system_id);
-                let lock =
-                    Lock::acquire(sql, &config.postgres.slot, self.lost_session, &board, || self.lanes = None).await?;
+                // The other instance finds the same gaps for itself.
+                let stand_by = || (self.lanes, self.finding) = (None, None);
+                let lock = Lock::acquire(sql, &config.postgres.slot, self.lost_session, &board, stand_by).await?;
                 self.lock.insert(lock).sql.clone()
             }
         };
-        let undecodable =
-            self.stuck.as_ref().filter(|stuck| stuck.attempts >= DECODING_ATTEMPTS).map(|stuck| &stuck.failure);
-        let recovered = recovery::recover(&control, &config, &board, undecodable).await?;
-        if undecodable.is_some() {
-            self.stuck = None;
-        }
+        let recovered = recovery::recover(&control, &config, &board, self.finding.as_ref()).await?;
+        self.finding = None;
         self.term = Some(Term::begin(config, board, control, recovered, &mut self.lanes).await?);
         self.began = Instant::now();
         Ok(())

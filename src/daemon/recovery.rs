@@ -1,5 +1,6 @@
 //! The start of a term: finds gaps, records the purges that they call for, and gets a working slot.
 
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -24,6 +25,16 @@ pub struct Recovered {
     /// The journal's record is this database's history up to here.
     pub trusted: Lsn,
     pub catalog: Catalog,
+    /// The tables with rules that are new, whose keys the journal's earlier record lacks, each with the cause.
+    pub new_rules: BTreeMap<String, String>,
+}
+
+/// A gap that the last term came upon.
+pub enum Finding {
+    /// The stream is stuck on this failure.
+    Undecodable(Failure),
+    /// A marker has seen a later checkpoint than the table holds.
+    Restored,
 }
 
 /// Refuses a configuration that this database cannot serve. A table that broke under rules already in use is no
@@ -53,8 +64,8 @@ pub async fn admit(sql: &Sql, config: &Config) -> Result<()> {
     }
 }
 
-/// `sql` holds the lock. `undecodable` is the failure on which the stream is stuck, if it is.
-pub async fn recover(sql: &Sql, config: &Config, board: &Board, undecodable: Option<&Failure>) -> Result<Recovered> {
+/// `sql` holds the lock.
+pub async fn recover(sql: &Sql, config: &Config, board: &Board, finding: Option<&Finding>) -> Result<Recovered> {
     let name = &config.postgres.slot;
     let stored = &mut Checkpoint::require(sql, name).await?;
     slot::release(sql, name).await?;
@@ -77,28 +88,39 @@ pub async fn recover(sql: &Sql, config: &Config, board: &Board, undecodable: Opt
     let same_history = stored.system_id == facts.system_id && stored.confirmed <= facts.inserted;
     let trusted = if same_history { stored.confirmed } else { Lsn::ZERO };
     let republished = stored.fingerprints.publication_oid().is_some_and(|oid| Some(oid) != catalog.publication_oid());
-    let unusable = match (&slot, undecodable) {
+    let unusable = match (&slot, finding) {
         (None, _) => Some(format!("the slot {name} is missing")),
         (Some(slot), _) if slot.invalidated => Some(format!("the slot {name} was invalidated")),
         _ if republished && same_history => Some("the publication was dropped and made again".to_owned()),
-        (_, Some(failure)) => Some(format!("PostgreSQL cannot decode its WAL: {}", failure.cause)),
+        (_, Some(Finding::Undecodable(failure))) => {
+            Some(format!("PostgreSQL cannot decode its WAL: {}", failure.cause))
+        }
         _ => None,
     };
     let mut start = slot.as_ref().and_then(|slot| slot.confirmed).unwrap_or_default();
+    let journal = journal_state(config, &facts).await;
     let evidence = Evidence {
         stored,
         facts: &facts,
         same_history,
         slot_position: start,
         unusable: unusable.as_deref(),
-        journal: journal_state(config, &facts).await,
+        journal,
+        marker_is_ahead: matches!(finding, Some(Finding::Restored)),
         crashed: checkpoint::has_crashed(sql, name).await?,
         on_failover: &config.postgres.on_failover,
     };
     let (gap, continues) = (evidence.gap(), evidence.continues_after_failover());
 
+    let journal_trusted = match journal {
+        Some((counter, _)) if counter < stored.gap_counter => Lsn::ZERO,
+        // Falling short by one byte leaves a hole, which no replay crosses.
+        _ if gap.is_some() => Lsn(trusted.0.saturating_sub(1)),
+        _ => trusted,
+    };
+
     let mut next = stored.clone();
-    reconcile(&mut next, config, board, trusted);
+    let new_rules = reconcile(&mut next, config, board, trusted);
     if let Some(cause) = &gap {
         // A retry finds the same gap again, until there is a working slot.
         let reported = stored.regions.values().any(|region| region.owed().is_some_and(|owed| owed.cause == *cause));
@@ -106,6 +128,7 @@ pub async fn recover(sql: &Sql, config: &Config, board: &Board, undecodable: Opt
             board.incident(Incident::Gap, None, cause);
         }
         owe_everything(&mut next, cause, trusted);
+        next.gap_counter = checkpoint::next_counter(stored.counter);
     }
     if unusable.is_some() {
         save(&mut next, stored, sql, name).await?;
@@ -125,7 +148,7 @@ pub async fn recover(sql: &Sql, config: &Config, board: &Board, undecodable: Opt
     if gap.is_none() && !continues {
         next.regions.values_mut().for_each(|region| _ = region.unverified_since.get_or_insert(stored.counter));
     }
-    Ok(Recovered { facts, checkpoint: next, trusted, catalog })
+    Ok(Recovered { facts, checkpoint: next, trusted: journal_trusted, catalog, new_rules })
 }
 
 async fn save(next: &mut Checkpoint, stored: &mut Checkpoint, sql: &Sql, slot: &str) -> Result<()> {
@@ -161,6 +184,7 @@ struct Evidence<'a> {
     slot_position: Lsn,
     unusable: Option<&'a str>,
     journal: Option<(u64, Lsn)>,
+    marker_is_ahead: bool,
     crashed: bool,
     on_failover: &'a OnFailover,
 }
@@ -191,6 +215,8 @@ impl Evidence<'_> {
             format!("the slot is at {}, ahead of the checkpoint at {}", self.slot_position, stored.confirmed)
         } else if self.journal.is_some_and(|(counter, end)| counter > stored.counter || end > facts.inserted) {
             "the database was restored: the journal has seen more than it holds".to_owned()
+        } else if self.marker_is_ahead {
+            "the database was restored: a region has seen a later checkpoint than it holds".to_owned()
         } else {
             return None;
         })
@@ -198,16 +224,16 @@ impl Evidence<'_> {
 }
 
 /// Brings the regions and their targets in line with the configuration. What is new is owed a purge, since no one
-/// has deleted its keys so far.
-fn reconcile(checkpoint: &mut Checkpoint, config: &Config, board: &Board, position: Lsn) {
+/// has deleted its keys so far. Returns the tables with new rules.
+fn reconcile(checkpoint: &mut Checkpoint, config: &Config, board: &Board, position: Lsn) -> BTreeMap<String, String> {
+    let mut new_rules = BTreeMap::new();
     let (mut records, swept) = (std::mem::take(&mut checkpoint.regions), std::mem::take(&mut checkpoint.swept));
     for region in &config.regions {
         let swept = swept.get(&region.name).copied().unwrap_or(position);
         let known = records.remove(&region.name);
         let is_new = known.is_none();
         let mut record = known.unwrap_or_default();
-        let mut known: std::collections::HashMap<_, _> =
-            record.targets.drain(..).map(|record| (record.target.clone(), record)).collect();
+        let mut known: HashMap<_, _> = record.targets.drain(..).map(|record| (record.target.clone(), record)).collect();
         let mut causes = Vec::new();
         for target in ownership::targets(config, region) {
             record.targets.push(known.remove(&target).unwrap_or_else(|| {
@@ -216,6 +242,7 @@ fn reconcile(checkpoint: &mut Checkpoint, config: &Config, board: &Board, positi
                     false => format!("rule \"{}\" of {} is new or changed", target.rule, target.table),
                 };
                 causes.push(cause.clone());
+                new_rules.extend((!is_new).then(|| (target.table.clone(), cause.clone())));
                 TargetRecord { owed: Some(OwedPurge { cause, since: swept }), ..target.into() }
             }));
         }
@@ -224,6 +251,7 @@ fn reconcile(checkpoint: &mut Checkpoint, config: &Config, board: &Board, positi
         checkpoint.regions.insert(region.name.clone(), record);
         checkpoint.swept.insert(region.name.clone(), swept);
     }
+    new_rules
 }
 
 fn owe_everything(checkpoint: &mut Checkpoint, cause: &str, trusted: Lsn) {

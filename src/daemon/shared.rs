@@ -51,6 +51,8 @@ pub struct Shared {
     /// The revision that the last checkpoint holds.
     pub recorded_revision: Cell<u64>,
     pub revised: Notify,
+    /// A marker has shown that the database was restored.
+    pub restored: Notify,
 }
 
 impl Shared {

@@ -8,13 +8,14 @@ use tokio::time::{Interval, MissedTickBehavior, interval, sleep, timeout};
 
 use super::backlog;
 use super::decode::{Decoder, Next};
+use super::lane::Lane;
 use super::shared::{Feedback, Shared};
 use super::watch::Watch;
 use crate::failure::{Failure, Result};
 use crate::lsn::Lsn;
 use crate::observe::{Role, Sample};
 use crate::postgres::connect::timely;
-use crate::postgres::replication::{Changes, Event};
+use crate::postgres::replication::{self, Changes, Event};
 use crate::postgres::slot::{self, Slot};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -98,8 +99,7 @@ impl Stream {
             match pause {
                 Pause::Backlog(end) => {
                     if let Err(failure) = self.fetch_backlog(end).await {
-                        tracing::warn!("the backlog is streamed, since it cannot be fetched: {}", failure.cause);
-                        self.fetch_failed_at = Some(Instant::now());
+                        self.give_up_fetching(&failure);
                     }
                 }
                 Pause::Advance | Pause::Fetched => advance_slot(&shared, &watch).await?,
@@ -234,8 +234,8 @@ impl Stream {
         self.publish();
         let (shared, began) = (self.shared.clone(), Instant::now());
         while shared.feed.borrow().is_full() {
-            if began.elapsed() > shared.sweep_after().min(ROOM_PATIENCE) + ROOM_PATIENCE {
-                shared.feed.borrow_mut().make_room();
+            if began.elapsed() > shared.sweep_after().min(ROOM_PATIENCE) + ROOM_PATIENCE || !self.is_worth_waiting() {
+                shared.feed.borrow_mut().leave_behind();
             } else if timeout(TICK / 2, shared.room.notified()).await.is_err() {
                 self.report(reading).await?;
             }
@@ -245,6 +245,13 @@ impl Stream {
             tokio::task::yield_now().await;
         }
         Ok(())
+    }
+
+    /// Without a journal, waiting spares a region a purge. One that is down or owed a purge must delay no other.
+    fn is_worth_waiting(&self) -> bool {
+        let feed = self.shared.feed.borrow();
+        let is_sound = |lane: &Rc<Lane>| feed.is_held_by(lane.index) && lane.is_delivering() && !lane.owes_purge();
+        feed.recorded().position.is_some() || self.watch.lanes.iter().any(is_sound)
     }
 
     async fn report(&self, reading: &mut Reading<'_>) -> Result<()> {
@@ -270,11 +277,23 @@ impl Stream {
         Ok(())
     }
 
-    fn reason_to_pause(&self, reading: &Reading<'_>) -> Option<Pause> {
+    fn give_up_fetching(&mut self, failure: &Failure) {
+        tracing::info!(
+            fix = failure.fix,
+            "a backlog is streamed, which is slower, since it cannot be fetched: {}",
+            failure.cause
+        );
+        self.fetch_failed_at = Some(Instant::now());
+    }
+
+    fn reason_to_pause(&mut self, reading: &Reading<'_>) -> Option<Pause> {
         let (restart, flushed) = self.shared.sample.borrow().as_ref().map(|sample| (sample.restart, sample.flushed))?;
         let may_fetch = self.fetch_failed_at.is_none_or(|at| at.elapsed() > FETCH_AGAIN_AFTER);
         if let Some(end) = backlog::next_stretch(restart, self.decoder.received(), flushed).filter(|_| may_fetch) {
-            return Some(Pause::Backlog(end));
+            match replication::may_fetch(&self.shared.facts) {
+                Ok(()) => return Some(Pause::Backlog(end)),
+                Err(failure) => self.give_up_fetching(&failure),
+            }
         }
         let held = unconfirmed(&self.shared);
         let due = held > ADVANCE_BYTES || held > 0 && reading.began.elapsed() > ADVANCE_EVERY;

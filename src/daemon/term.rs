@@ -20,8 +20,10 @@ use super::stream::Stream;
 use super::watch::Watch;
 use super::watermarks::Visibility;
 use super::{fence, monitor};
+use crate::batch::{Commit, Timestamp};
 use crate::config::Config;
 use crate::failure::{Failure, Result};
+use crate::journal::CatalogPurge;
 use crate::lsn::Lsn;
 use crate::observe::Board;
 use crate::postgres::connect::Sql;
@@ -51,12 +53,12 @@ pub struct Term {
     undecodable: Rc<Cell<bool>>,
 }
 
-/// How a term failed.
-pub struct Ended {
-    pub failure: Failure,
-    /// Where the server could not decode its WAL, if that was the failure.
-    pub undecodable_at: Option<Lsn>,
-    pub lanes: Lanes,
+/// Why a term has ended by itself.
+pub enum End {
+    Failed(Failure),
+    /// The server could not decode its WAL from this position on.
+    Undecodable(Failure, Lsn),
+    Restored,
 }
 
 impl Term {
@@ -68,7 +70,7 @@ impl Term {
         recovered: Recovered,
         previous: &mut Option<Lanes>,
     ) -> Result<Self> {
-        let Recovered { facts, mut checkpoint, trusted, catalog } = recovered;
+        let Recovered { facts, mut checkpoint, trusted, catalog, new_rules } = recovered;
         let server = control.server().clone();
         let streaming = Changes::for_streaming(&server, &facts, &config.postgres.publication);
         let (changes, fence_sql, catalog_sql) = tokio::try_join!(streaming, server.sql(), server.sql())?;
@@ -90,6 +92,7 @@ impl Term {
             revision: Cell::new(0),
             recorded_revision: Cell::new(0),
             revised: Notify::new(),
+            restored: Notify::new(),
             config,
             board,
             facts,
@@ -113,6 +116,9 @@ impl Term {
             turn: Mutex::new(()),
         });
         watch.judge(catalog).await?;
+        for (table, cause) in new_rules {
+            journal.note(CatalogPurge { noticed: Commit { lsn: start, time: Timestamp::now() }, table, cause });
+        }
         journal.write_group().await;
 
         let mut lane_tasks = JoinSet::new();
@@ -148,18 +154,21 @@ impl Term {
         })
     }
 
-    /// Resolves when one of the connections to PostgreSQL has failed. Safe to cancel.
-    pub async fn failure(&mut self) -> Failure {
-        match self.server_tasks.join_next().await {
-            Some(Ok(Err(failure))) => failure,
-            _ => Failure::passing("a task has ended"),
+    /// Resolves when the term cannot go on. Safe to cancel.
+    pub async fn end(&mut self) -> End {
+        tokio::select! {
+            () = self.shared.restored.notified() => End::Restored,
+            ended = self.server_tasks.join_next() => match ended {
+                Some(Ok(Err(failure))) if self.undecodable.get() => End::Undecodable(failure, self.shared.feed.borrow().received()),
+                Some(Ok(Err(failure))) => End::Failed(failure),
+                _ => End::Failed(Failure::passing("a task has ended")),
+            },
         }
     }
 
     /// Closes the connections to PostgreSQL.
-    pub fn end(self, failure: Failure) -> Ended {
-        let undecodable_at = self.undecodable.get().then(|| self.shared.feed.borrow().received());
-        Ended { failure, undecodable_at, lanes: self.lane_tasks }
+    pub fn into_lanes(self) -> Lanes {
+        self.lane_tasks
     }
 
     /// Finishes what it can and writes a checkpoint. What is left is done again by the next term, so one that follows

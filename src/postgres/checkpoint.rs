@@ -10,6 +10,7 @@ use tokio_postgres::types::Json;
 use super::catalog::Fingerprints;
 use super::connect::{Sql, timely};
 use super::server::{SYSTEM_ID, TIMELINE, parse_system_id};
+use crate::batch::Timestamp;
 use crate::config::Config;
 use crate::failure::{Failure, Result};
 use crate::lsn::Lsn;
@@ -26,6 +27,8 @@ pub struct Checkpoint {
     pub confirmed: Lsn,
     /// Rises with every write, so a restored database shows as one that went back.
     pub counter: u64,
+    /// A journal that has seen no counter this high has missed a gap, and may hold a history that was undone.
+    pub gap_counter: u64,
     /// By region: apart from the purges that it is owed, nothing is owed before this.
     pub swept: BTreeMap<String, Lsn>,
     pub regions: BTreeMap<String, RegionRecord>,
@@ -99,7 +102,7 @@ impl Checkpoint {
                 .fix("run the newer pgsqueal that wrote it"));
             }
         }
-        let query = "SELECT system_id::text, timeline, confirmed, counter, swept, regions, catalog
+        let query = "SELECT system_id::text, timeline, confirmed, counter, swept, regions, catalog, gap_counter
                      FROM pgsqueal.checkpoint WHERE slot = $1";
         let row = timely(sql.query_one(query, &[&slot])).await?;
         let damaged = |error: tokio_postgres::Error| {
@@ -111,6 +114,7 @@ impl Checkpoint {
             timeline: row.get::<_, i64>(1) as u32,
             confirmed: row.get(2),
             counter: row.get::<_, i64>(3).cast_unsigned(),
+            gap_counter: row.get::<_, i64>(7).cast_unsigned(),
             swept: row.try_get::<_, Json<_>>(4).map_err(damaged)?.0,
             regions: row.try_get::<_, Json<_>>(5).map_err(damaged)?.0,
             fingerprints: row.try_get::<_, Json<_>>(6).map_err(damaged)?.0,
@@ -125,22 +129,29 @@ impl Checkpoint {
     /// Writes this over `stored` with the next counter, on the connection that holds the lock.
     pub async fn replace(&mut self, stored: &Self, sql: &Sql, slot: &str) -> Result<()> {
         let query = "UPDATE pgsqueal.checkpoint
-                     SET counter = counter + 1, system_id = $3::text::numeric, timeline = $4, confirmed = $5, swept = $6,
+                     SET system_id = $3::text::numeric, timeline = $4, confirmed = $5, swept = $6,
                          regions = coalesce($7::text::json, regions), catalog = coalesce($8::text::json, catalog),
-                         updated_at = now()
+                         counter = $9, gap_counter = $10, updated_at = now()
                      WHERE slot = $1 AND counter = $2";
         let regions = (self.regions != stored.regions).then(|| ascii_json(&self.regions));
         let fingerprints = (self.fingerprints != stored.fingerprints).then(|| ascii_json(&self.fingerprints));
-        let (counter, system_id) = (stored.counter.cast_signed(), self.system_id.to_string());
+        let (next, system_id) = (next_counter(stored.counter), self.system_id.to_string());
+        let [before, counter, gap] = [stored.counter, next, self.gap_counter].map(u64::cast_signed);
         let (timeline, swept) = (i64::from(self.timeline), Json(&self.swept));
-        let values: [&(dyn tokio_postgres::types::ToSql + Sync); 8] =
-            [&slot, &counter, &system_id, &timeline, &self.confirmed, &swept, &regions, &fingerprints];
+        let values: [&(dyn tokio_postgres::types::ToSql + Sync); 10] =
+            [&slot, &before, &system_id, &timeline, &self.confirmed, &swept, &regions, &fingerprints, &counter, &gap];
         if timely(sql.execute(query, &values)).await? == 0 {
             return Err(Failure::passing("something else has changed the checkpoint table"));
         }
-        self.counter = stored.counter + 1;
+        self.counter = next;
         Ok(())
     }
+}
+
+/// The lowest counter that a checkpoint written from now on can have. It keeps up with the clock, so that after a
+/// restore it is at once above every counter of the history that was undone.
+pub fn next_counter(counter: u64) -> u64 {
+    Timestamp::now().unix_millis().max(counter + 1)
 }
 
 /// JSON that a database of any encoding can hold.

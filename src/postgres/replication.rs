@@ -27,6 +27,22 @@ const PINNED: [(&str, &str); 12] = [
     ("wal_sender_timeout", "25s"),
 ];
 
+/// The server keeps a fetch in a temporary file with its values uncompressed, so the amount of WAL is no bound on it.
+const FETCH_FILE_LIMIT: u64 = 1 << 30;
+
+/// Whether the server's temporary file for a fetch is limited, or this role may limit it.
+pub fn may_fetch(facts: &Facts) -> Result<()> {
+    if facts.is_superuser || limits_fetch(facts) {
+        return Ok(());
+    }
+    Err(Failure::passing("nothing limits the temporary file that it would take on the server")
+        .fix("ALTER ROLE <the daemon's role> SET temp_file_limit = '1GB';"))
+}
+
+fn limits_fetch(facts: &Facts) -> bool {
+    facts.temp_file_limit.is_some_and(|limit| limit <= FETCH_FILE_LIMIT)
+}
+
 pub enum Event<'a> {
     /// A pgoutput message, and the server's time if it was streamed.
     Message(&'a [u8], Option<Timestamp>),
@@ -65,7 +81,10 @@ impl Changes {
     /// Opens an ordinary connection. Nothing arrives until `fetch`.
     pub async fn for_fetching(server: &Server, facts: &Facts, publication: &str) -> Result<Self> {
         // The server must not go on decoding, or keep a slot, for a client that has gone.
-        let bounds = [("client_connection_check_interval", "1s"), ("idle_session_timeout", "20s")];
+        let mut bounds = vec![("client_connection_check_interval", "1s"), ("idle_session_timeout", "20s")];
+        let limit = format!("{FETCH_FILE_LIMIT}B");
+        // A role that may not set this is refused here.
+        bounds.extend((!limits_fetch(facts)).then_some(("temp_file_limit", limit.as_str())));
         Self::open(server, facts, publication, Framing::Copy { in_header: true }, &bounds).await
     }
 

@@ -24,6 +24,9 @@ pub struct Facts {
     pub synchronous_standby_names: String,
     /// `synchronous_commit` is off for the server, this database or some role.
     pub commits_asynchronously: bool,
+    /// This role's `temp_file_limit` in bytes, if it has one.
+    pub temp_file_limit: Option<u64>,
+    pub is_superuser: bool,
 }
 
 /// An SQL expression for the primary's timeline.
@@ -42,7 +45,8 @@ impl Facts {
                     (SELECT reset_val = 'off' FROM pg_settings WHERE name = 'synchronous_commit') OR EXISTS (
                         SELECT FROM pg_db_role_setting, unnest(setconfig) AS setting
                         WHERE setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
-                          AND setting ~* '^synchronous_commit=(off|false|no|0)$')"
+                          AND setting ~* '^synchronous_commit=(off|false|no|0)$'),
+                    pg_size_bytes(current_setting('temp_file_limit')), current_setting('is_superuser')::boolean"
         );
         let row = timely(sql.query_one(&query, &[])).await?;
         Ok(Self {
@@ -57,6 +61,8 @@ impl Facts {
             wal_level: row.get(8),
             synchronous_standby_names: row.get(9),
             commits_asynchronously: row.get(10),
+            temp_file_limit: row.get::<_, i64>(11).try_into().ok(),
+            is_superuser: row.get(12),
         })
     }
 

@@ -188,18 +188,23 @@ fn postgresql_stops_although_a_region_is_down() {
 }
 
 #[test]
-fn a_stalled_redis_does_not_cost_the_stream() {
-    let (pg, [a], app) = quick_on(Postgres::start_with(&["wal_sender_timeout = 1s"]));
+fn a_redis_that_stalls_under_more_keys_than_memory_holds_does_not_cost_the_stream() {
+    let (pg, [a, b], app) = quick_on(Postgres::start_with(&["wal_sender_timeout = 1s"]));
+    let padding = "x".repeat(400);
+    app.configure(&format!("[[table]]\nname = 'item'\nkeys = ['item:{{id}}', '{padding}:{{id}}']"));
     let daemon = app.start();
-    a.fill("item:", 1..=20_000);
+    settle(&pg, &daemon, "b");
+    [&a, &b].iter().for_each(|redis| redis.fill("item:", 1..=20_000));
     let walsender = || pg.one("SELECT pid FROM pg_stat_replication");
     let first = walsender();
-    a.freeze();
+    b.freeze();
     pg.sql("INSERT INTO item SELECT generate_series(1, 20000)");
-    daemon.until("the stall is shown", || daemon.get("/fresh").1.contains("Redis"));
-    a.thaw();
     settle(&pg, &daemon, "a");
-    assert_eq!((a.keys(), walsender()), (vec![UNCHANGED.to_owned(), FOREIGN.to_owned()], first));
+    daemon.until("the stall is shown", || daemon.get("/fresh").1.contains("Redis"));
+    b.thaw();
+    settle(&pg, &daemon, "b");
+    assert_eq!([a.keys(), b.keys()], [[UNCHANGED, FOREIGN]; 2]);
+    assert_eq!(walsender(), first);
 }
 
 #[test]
@@ -256,7 +261,6 @@ fn a_region_follows_the_replicas_that_its_readers_fill_from() {
 #[test]
 fn a_backlog_is_fetched_whole_and_leaves_no_slot_behind() {
     let (pg, [a], app) = quick_on(Postgres::start_with(&["log_statement = all"]));
-    app.env("PGSQUEAL_LOG_LEVEL", "debug");
     let daemon = app.start();
     settle(&pg, &daemon, "a");
     a.fill("item:", 1..=30_001);
@@ -274,19 +278,27 @@ fn a_backlog_is_fetched_whole_and_leaves_no_slot_behind() {
     a.until_gone(&["item:30001"]);
     assert_eq!(pg.column("SELECT slot_name FROM pg_replication_slots"), ["pgsqueal"]);
 
-    // With no free slot for the copy, the backlog is streamed.
-    pg.sql(
-        "SELECT pg_create_physical_replication_slot('s' || n)
-         FROM generate_series(2, current_setting('max_replication_slots')::int) n",
-    );
     daemon.stop();
-    a.fill("item:", 1..=30_000);
-    pg.sql("UPDATE item SET n = 1");
-    make_noise(&pg, 40);
-    let daemon = app.start();
-    settle(&pg, &daemon, "a");
-    assert!(daemon.log().contains("cannot be fetched"));
-    assert_eq!(a.keys(), [UNCHANGED, FOREIGN]);
+
+    // The backlog is streamed if the server's temporary file has no limit or reaches it, or if no slot is free.
+    pg.sql("CREATE ROLE plain LOGIN REPLICATION; GRANT ALL ON ALL TABLES IN SCHEMA pgsqueal TO plain");
+    app.set_postgres(&pg.url_as("plain"));
+    let take_slots = "SELECT pg_create_physical_replication_slot('s' || n)
+                      FROM generate_series(2, current_setting('max_replication_slots')::int) n";
+    for (change, cause) in [
+        ("SELECT", "SET temp_file_limit"),
+        ("ALTER ROLE plain SET temp_file_limit = '1MB'", "exceeds"),
+        (take_slots, "all replication slots are in use"),
+    ] {
+        pg.sql(change);
+        a.fill("item:", 1..=30_000);
+        pg.sql("UPDATE item SET n = 1");
+        let daemon = app.start();
+        settle(&pg, &daemon, "a");
+        assert!(daemon.log().contains(cause), "{cause}");
+        assert_eq!(a.keys(), [UNCHANGED, FOREIGN]);
+        daemon.stop();
+    }
 }
 
 #[test]

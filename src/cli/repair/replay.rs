@@ -12,6 +12,7 @@ use crate::config::{Config, Region};
 use crate::failure::{Failure, Result};
 use crate::journal::{Origin, Range, Reader};
 use crate::lsn::Lsn;
+use crate::postgres::checkpoint::Checkpoint;
 use crate::postgres::server::{self, Facts};
 use crate::postgres::slot::Slot;
 use crate::region::{Keys, Link};
@@ -45,10 +46,12 @@ pub struct Args {
     scope: Options,
 }
 
-/// What the database says, if it can be reached. The journal is enough to replay without it.
+/// What the database says. Without it, only a range with a given end can be replayed.
 struct Primary {
     facts: Facts,
-    slot: Option<Slot>,
+    /// `run` delivers the commits from here on to each chosen region. `None` without a working slot.
+    held_from: Option<Lsn>,
+    is_streaming: bool,
 }
 
 /// The commits from `from` to `to`, ends included, which the journal covers.
@@ -65,8 +68,15 @@ pub async fn run(args: Args) -> Result<()> {
     }
     let since = since.map(|age| Timestamp::now().minus(age));
     let scope = Scope::new(scope)?;
-    let primary = ask_primary(&scope.config).await;
-    let primary = primary.inspect_err(|failure| tracing::warn!("going by the journal alone: {}", failure.cause)).ok();
+    let primary = match ask_primary(&scope).await {
+        Ok(primary) => Some(primary),
+        Err(failure) if to_lsn.is_some() => {
+            tracing::warn!("going by the journal alone: {}", failure.cause);
+            None
+        }
+        Err(failure) if failure.fix.is_some() => return Err(failure),
+        Err(failure) => return Err(failure.fix("give --to-lsn, to replay from the journal alone")),
+    };
     if let Some((asked, Primary { facts, .. })) = from_lsn.max(to_lsn).zip(primary.as_ref())
         && asked > facts.inserted
     {
@@ -94,11 +104,17 @@ pub async fn run(args: Args) -> Result<()> {
     scope.in_each_region(&heading, json!({ "from_lsn": span.from, "to_lsn": span.to }), work).await
 }
 
-async fn ask_primary(config: &Config) -> Result<Primary> {
+async fn ask_primary(scope: &Scope) -> Result<Primary> {
+    let config = &scope.config;
     let sql = config.postgres.address.primary().await?;
+    let checkpoint = Checkpoint::require(&sql, &config.postgres.slot).await?;
+    let slot = Slot::read(&sql, &config.postgres.slot).await?.filter(|slot| !slot.invalidated);
     let facts = Facts::read(&sql).await?;
     server::flush_up_to(&sql, facts.inserted).await?;
-    Ok(Primary { slot: Slot::read(&sql, &config.postgres.slot).await?, facts })
+    // A lane passes over what it has swept, although the slot may still hold it for another.
+    let swept = scope.regions().filter_map(|region| checkpoint.swept.get(&region.name).copied());
+    let held_from = slot.as_ref().and_then(|slot| slot.confirmed).map(|confirmed| swept.fold(confirmed, Lsn::max));
+    Ok(Primary { facts, held_from, is_streaming: slot.is_some_and(|slot| slot.active_pid.is_some()) })
 }
 
 async fn find_span(
@@ -121,9 +137,7 @@ async fn find_span(
     if !journal.origin()?.is_some_and(|(origin, _)| ours(origin)) {
         return Err(uncovered(format!("the journal in {} is of another database or slot", folder.display())));
     }
-    let slot = primary.and_then(|primary| primary.slot.as_ref()).filter(|slot| !slot.invalidated);
-    let present =
-        primary.filter(|_| slot.is_some_and(|slot| slot.active_pid.is_some())).map(|primary| primary.facts.inserted);
+    let present = primary.filter(|primary| primary.is_streaming).map(|primary| primary.facts.inserted);
     let (wanted, began) = (present.map(|present| to.unwrap_or(present)), Instant::now());
     while journal.ranges()?.last().map(|range| range.end) < wanted && began.elapsed() < CATCH_UP {
         tokio::time::sleep(Duration::from_millis(20)).await;
@@ -133,8 +147,7 @@ async fn find_span(
     let starts_in =
         |range: &&Range| from.map_or(since >= Some(range.since), |from| (range.start..=range.end).contains(&from));
     // With no end given, the slot must hold all that comes after the journal.
-    let held_from =
-        if primary.is_some() { slot.and_then(|slot| slot.confirmed).unwrap_or(Lsn::MAX) } else { Lsn::ZERO };
+    let held_from = primary.and_then(|primary| primary.held_from).unwrap_or(Lsn::MAX);
     let ends_in =
         |range: &&Range| to.map_or(Some(*range) == ranges.last() && held_from <= range.end, |to| to <= range.end);
     let Some(range) = ranges.iter().rfind(starts_in).filter(ends_in) else {

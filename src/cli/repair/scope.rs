@@ -61,6 +61,10 @@ impl Scope {
         Ok(Self { config, dry_run, json, tables, regions, bars: MultiProgress::new() })
     }
 
+    pub fn regions(&self) -> impl Iterator<Item = &Region> {
+        self.config.regions.iter().filter(|region| self.regions.is_empty() || self.regions.contains(&region.name))
+    }
+
     pub fn has_table(&self, table: &str) -> bool {
         self.tables.is_empty() || self.tables.iter().any(|name| name == table)
     }
@@ -109,9 +113,7 @@ impl Scope {
         mut facts: serde_json::Value,
         work: impl AsyncFn(&Region) -> Result<Counts>,
     ) -> Result<()> {
-        let chosen = |region: &&Region| self.regions.is_empty() || self.regions.contains(&region.name);
-        let regions = self.config.regions.iter().filter(chosen);
-        let outcomes = join_all(regions.map(async |region| (&region.name, work(region).await))).await;
+        let outcomes = join_all(self.regions().map(async |region| (&region.name, work(region).await))).await;
         if self.json {
             let regions = outcomes.iter().map(|(name, outcome)| match outcome {
                 Ok(Counts { sent, removed, purged }) => {

@@ -12,6 +12,8 @@ pub enum Stage {
     Unsettled,
     /// It waits for those transactions, and then for the region's replicas.
     Settling,
+    /// It still waits for them, and has had an early purge meanwhile.
+    Overdue,
     /// It waits for the pause between purges that single rows cause.
     Resting,
     Due,

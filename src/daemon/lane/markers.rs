@@ -55,16 +55,13 @@ impl Markers {
             let record = lane.record.borrow();
             (record.servers.clone(), record.unverified_since)
         };
-        let mut repairs = false;
         if let Some(counter) = unverified_since {
             for server in &servers {
-                repairs |= self.read(link, server).await?.is_some_and(|marker| marker.counter > counter);
-            }
-        }
-        if repairs {
-            let cause = "the database was restored: the region has seen a later checkpoint than it holds";
-            if lane.owe(Stage::Unsettled, cause, |_, _| true) {
-                report(Incident::Gap, cause);
+                if self.read(link, server).await?.is_some_and(|marker| marker.counter > counter) {
+                    // That is a gap for every region, so it takes a new term.
+                    lane.shared.restored.notify_one();
+                    return Err(Failure::passing("its marker is ahead of the checkpoint"));
+                }
             }
         }
         // Whichever server has taken the place of one that is gone has its marker too, as old as its data.
@@ -76,13 +73,11 @@ impl Markers {
         for gone in known.iter().filter(|known| has_newcomer && lacks(&servers, known)) {
             inherited.push(self.read(link, gone).await?);
         }
-        if !repairs && inherited.contains(&None) && primaries.iter().any(|primary| primary.keys > 0) {
+        if inherited.contains(&None) && primaries.iter().any(|primary| primary.keys > 0) {
             let cause = "another Redis server answers, and it has keys but no marker";
             lane.owe(Stage::Unsettled, cause, |_, _| true);
             report(Incident::Gap, cause);
-        } else if let Some(oldest) =
-            inherited.iter().flatten().min_by_key(|marker| (marker.swept, marker.counter)).filter(|_| !repairs)
-        {
+        } else if let Some(oldest) = inherited.iter().flatten().min_by_key(|marker| (marker.swept, marker.counter)) {
             report(
                 Incident::Rollback,
                 &format!("Redis has restarted or failed over; deleting again from {}", oldest.swept),
@@ -146,7 +141,7 @@ impl Markers {
             deleted: lane.deleted(),
             swept: lane.swept(),
             counter: lane.shared.counter.get(),
-            fresh_at_ms: lane.board.fresh_at().map_or(0, |at| Timestamp::from(at).0.cast_unsigned() / 1000),
+            fresh_at_ms: lane.board.fresh_at().map_or(0, |at| Timestamp::from(at).unix_millis()),
             uncovered: lane.shared.board.blind(),
         }
     }

@@ -9,6 +9,7 @@ use super::debts::Stage;
 use super::state::{Lane, Work};
 use crate::lsn::Lsn;
 use crate::ownership;
+use crate::postgres::checkpoint;
 use crate::postgres::server::{self, Facts};
 use crate::purge;
 use crate::retry::Retry;
@@ -30,23 +31,25 @@ pub async fn settle(lane: Rc<Lane>) {
                 sleep(Duration::from_secs(1)).await;
             }
         });
-        let mut late = timeout(SETTLING_PATIENCE, &mut settled).await.is_err();
-        if late {
+        if timeout(SETTLING_PATIENCE, &mut settled).await.is_err() {
             tracing::warn!(
                 region = lane.region().name,
                 "purging now, and again once open transactions and replicas allow"
             );
-            lane.change_debts(|debts| debts.copy(Stage::Settling, Stage::Due));
-        }
-        // What becomes owed during a long wait gets its early purge too, and is settled in the next turn.
-        while late {
+            lane.change_debts(|debts| {
+                debts.copy(Stage::Settling, Stage::Due);
+                debts.shift(Stage::Settling, Stage::Overdue);
+            });
+            // What becomes owed during a long wait needs its early purge too, so the wait starts again for both.
             let newcomers = async { debts.wait_for(|debts| debts.has(Stage::Unsettled)).await.map(drop) };
             tokio::select! {
-                () = &mut settled => late = false,
-                _ = newcomers => break,
+                () = settled => {}
+                _ = newcomers => continue,
             }
         }
-        lane.change_debts(|debts| debts.shift(Stage::Settling, if late { Stage::Unsettled } else { Stage::Due }));
+        lane.change_debts(|debts| {
+            [Stage::Settling, Stage::Overdue].into_iter().for_each(|stage| debts.shift(stage, Stage::Due))
+        });
     }
 }
 
@@ -114,7 +117,7 @@ async fn purge(lane: &Lane) -> Duration {
         purge::with_sweep(shared.config.delivery.sweep_after, async || pass(lane, &owned).await, only_late_fills_left)
             .await;
     for index in targets {
-        lane.record.borrow_mut().targets[index].purged_at = shared.counter.get() + 1;
+        lane.record.borrow_mut().targets[index].purged_at = checkpoint::next_counter(shared.counter.get());
     }
     lane.change_debts(|debts| [Stage::Scanning, Stage::Sweeping].into_iter().for_each(|stage| debts.clear(stage)));
     shared.revise();

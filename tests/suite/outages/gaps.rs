@@ -73,18 +73,22 @@ fn a_slot_that_is_lost_moved_or_invalidated_is_a_gap() {
 }
 
 #[test]
-fn a_restored_database_is_a_gap_by_the_journal_or_by_the_marker() {
-    let (pg, [a], app) = quick();
+fn a_restored_database_is_a_gap_by_the_journal_or_by_any_marker() {
+    let (pg, [a, b], app) = quick();
     for (loses_journal, cause) in [(false, "the journal has seen more"), (true, "has seen a later checkpoint")] {
         let daemon = app.start();
+        let before = position(&pg).to_string();
         settle(&pg, &daemon, "a");
         daemon.stop();
         pg.stop(Stop::Fast);
         let backup = pg.copy_data();
         pg.start_again();
         let daemon = app.start();
-        (0..2).for_each(|_| settle(&pg, &daemon, "a"));
+        (0..3).for_each(|_| settle(&pg, &daemon, "a"));
         daemon.stop();
+        a.save();
+        b.call::<()>(&["FLUSHALL"]);
+        b.seed(&[UNCHANGED]);
         pg.stop(Stop::Fast);
         pg.restore_data(&backup);
         pg.start_again();
@@ -93,9 +97,33 @@ fn a_restored_database_is_a_gap_by_the_journal_or_by_the_marker() {
         }
         let daemon = app.start();
         assert_gap(&pg, &daemon, &a, cause);
+        b.until_gone(&[UNCHANGED]);
+        app.run(&["replay", "--from-lsn", &before]).fails(1, "does not cover");
+
+        // The snapshot brings back the undone history, with a marker that is ahead of the new one.
+        a.restart();
+        a.until_gone(&[UNCHANGED]);
+        settle(&pg, &daemon, "a");
+        a.seed(&[UNCHANGED]);
         daemon.stop();
     }
     assert_no_purge(&pg, &app.start(), &a, "a");
+}
+
+#[test]
+fn a_journal_that_missed_a_gap_is_not_replayed() {
+    let (pg, [a], app) = quick();
+    let daemon = app.start();
+    let from = position(&pg).to_string();
+    flows(&pg, &a, 1);
+    let range = ["replay", "--from-lsn", &from, "--to-lsn", &position(&pg).to_string()];
+    app.run(&range).ok();
+    daemon.stop();
+    until("the slot is dropped", || pg.try_sql("SELECT pg_drop_replication_slot('pgsqueal')").is_ok());
+    let twin = app.twin();
+    assert_gap(&pg, &twin.start(), &a, "is missing");
+    assert_no_purge(&pg, &app.start(), &a, "a");
+    app.run(&range).fails(1, "does not cover");
 }
 
 #[test]
@@ -136,9 +164,16 @@ fn wal_that_cannot_be_decoded_is_a_gap_and_no_wedge() {
 #[test]
 fn a_new_rule_or_region_purges_its_own_keys_once_open_transactions_have_ended() {
     let (pg, [a], app) = quick();
-    app.start().stop();
+    let tags = "[[table]]\nname = 'tag'\nkeys = ['tag:{id}']\n";
+    pg.sql("CREATE TABLE tag (id int PRIMARY KEY, n int)");
+    app.configure(&format!("{tags}{ITEM_RULE}"));
+    app.setup();
+    let daemon = app.start();
+    let before = position(&pg).to_string();
+    settle(&pg, &daemon, "a");
+    daemon.stop();
     let b = Redis::start();
-    app.configure("[[table]]\nname = 'item'\nkeys = ['item:{id}', 'page:{id}']");
+    app.configure(&format!("{tags}[[table]]\nname = 'item'\nkeys = ['item:{{id}}', 'page:{{id}}']"));
     app.configure_region("b", &format!("url = '{}'", b.url()));
     a.seed(&["page:5"]);
     b.seed(&["page:5", UNCHANGED, FOREIGN]);
@@ -149,12 +184,22 @@ fn a_new_rule_or_region_purges_its_own_keys_once_open_transactions_have_ended() 
     a.until_gone(&["page:5"]);
     b.until_gone(&["page:5", UNCHANGED]);
     until("the early purge is swept", || daemon.log().matches("purge finished").count() == 2);
-    a.seed(&["page:5"]);
+    a.seed(&["page:5", "tag:1"]);
     assert_eq!(daemon.get("/fresh?region=a").0, 503);
+    // Another debt gets its own early purge, and repeats no other.
+    pg.sql("ALTER TABLE tag ALTER n TYPE bigint");
+    a.until_gone(&["tag:1"]);
+    until("that purge is swept", || daemon.log().matches("purge finished").count() == 4);
+    assert!(a.exists("page:5"));
     open.batch_execute("COMMIT").unwrap();
     a.until_gone(&["page:5"]);
     assert_no_purge(&pg, &daemon, &a, "a");
     assert_eq!(b.keys(), [FOREIGN]);
+
+    // The journal has no keys of the new rule from before, so a replay from there purges them.
+    a.seed(&["page:5"]);
+    app.run(&["replay", "--from-lsn", &before]).ok();
+    assert!(!a.exists("page:5"));
 }
 
 #[test]

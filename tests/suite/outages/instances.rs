@@ -31,6 +31,18 @@ fn a_standby_takes_over_after_an_exit_or_a_kill() {
 }
 
 #[test]
+fn an_instance_that_is_cut_off_is_replaced() {
+    let (pg, [a], app) = quick();
+    let (twin, link) = (app.twin(), Proxy::to(&pg.port));
+    app.set_postgres(&pg.url_at(&link.port));
+    let (_first, second) = (app.start(), twin.start());
+    flows(&pg, &a, 1);
+    link.silence();
+    flows(&pg, &a, 2);
+    assert_no_purge(&pg, &second, &a, "a");
+}
+
+#[test]
 fn a_frozen_instance_is_replaced_and_writes_no_more_checkpoints() {
     let (pg, [a], app) = quick();
     let twin = app.twin();

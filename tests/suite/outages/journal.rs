@@ -173,3 +173,17 @@ fn a_newer_format_is_refused_untouched() {
     app.run(&["replay", "--since", "1s"]).fails(1, "format 2");
     assert!(fs::read(&path).unwrap() == before && a.exists(UNCHANGED));
 }
+
+#[test]
+fn without_a_journal_a_burst_purges_only_the_region_that_is_down() {
+    let (pg, [a, b], app, proxy) = with_proxy();
+    app.write("journal", "a file in the folder's place");
+    // More keys than memory holds.
+    app.configure(&format!("[[table]]\nname = 'item'\nkeys = ['item:{{id}}', '{}:{{id}}']", "x".repeat(400)));
+    let daemon = app.start();
+    leave_behind(&pg, &daemon, [&a, &b], &proxy, 30_000);
+    proxy.heal();
+    settle(&pg, &daemon, "b");
+    assert_eq!(b.keys(), [FOREIGN]);
+    assert_no_purge(&pg, &daemon, &a, "a");
+}

@@ -64,13 +64,15 @@ fn replay_deletes_exactly_the_range_and_never_skips() {
     assert_eq!(a.keys(), all);
     assert_eq!(left_by(&["--since", "1h", "--purge-gap"]).0, ["x"; 2]);
 
-    // Once another host has taken over, this journal's end is no longer the slot's start.
+    // Another host delivers what follows this journal's end, while a dead region keeps the slot where it was.
+    b.kill();
     let twin = app.twin();
     let other = twin.start();
     settle(&pg, &other, "a");
-    until("the hole is seen", || app.run(&["replay", "--from-lsn", &from]).stderr.contains("does not cover"));
+    app.run(&["replay", "--from-lsn", &from, "--region", "a"]).fails(1, "does not cover");
 
-    b.kill();
+    pg.stop(postgres::Stop::Fast);
+    app.run(&["replay", "--from-lsn", &from]).fails(1, "--to-lsn");
     a.seed(&all);
     app.run(&["replay", "--from-lsn", &from, "--to-lsn", &to]).fails(1, "region b");
     assert!(!a.exists("item:2"));

@@ -2,8 +2,6 @@
 //!
 //! Everything stops when it is dropped, and prints its log if the test is failing.
 
-#![allow(dead_code, unused_imports)]
-
 pub mod certificates;
 pub mod postgres;
 pub mod process;
