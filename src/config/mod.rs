@@ -153,8 +153,4 @@ impl Config {
         let span = rule.column_spans.iter().find(|(name, _)| name == column).map_or(&rule.span, |(_, span)| span);
         self.source.mistake(span.clone(), cause)
     }
-
-    pub fn mistake_in_rule(&self, rule: &Rule, cause: &str) -> Failure {
-        self.source.mistake(rule.span.clone(), cause)
-    }
 }

@@ -33,6 +33,13 @@ pub enum FaultKind {
     Identity,
 }
 
+impl Fault {
+    /// Whether changes go unnoticed. A change that only lacks its old values is noticed, and its rule is purged.
+    pub fn is_blind(&self) -> bool {
+        self.kind != FaultKind::Identity
+    }
+}
+
 impl Catalog {
     pub(super) fn find_faults(&self, config: &Config) -> Vec<Fault> {
         let mut faults = Vec::new();
