@@ -1,7 +1,7 @@
 //! The state of an installation: the daemon's word where it has one, else the checkpoint, the markers and the journal.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::daemon::Daemon;
 use crate::config::Config;
@@ -16,6 +16,8 @@ use crate::postgres::slot::Slot;
 
 /// A standby takes up to two seconds over a region that is silent.
 const PATIENCE: Duration = Duration::from_secs(3);
+/// A few of the daemon's group writes.
+const JOURNAL_DELAY: Duration = Duration::from_secs(2);
 
 pub struct Installation {
     pub status: Status,
@@ -111,6 +113,24 @@ pub fn open_journal(config: &Config, status: &Status) -> Result<Option<Reader>> 
         return Err(Failure::refused(format!("the journal in {folder} is that of another database or slot")));
     }
     Ok(Some(reader))
+}
+
+/// Whether this host's journal has all that the daemon had read. It is written after the deletes, so this waits a little.
+pub async fn journal_catches_up(config: &Config, status: &Status) -> bool {
+    if status.role != Phase::Active || status.journal.trouble.is_some() {
+        return false;
+    }
+    let read = status.regions.iter().map(|region| region.deleted).fold(status.postgres.received, Ord::max);
+    let started = Instant::now();
+    while let Ok(JournalState { covers, .. }) = journal_state(config, status)
+        && started.elapsed() < JOURNAL_DELAY
+    {
+        if covers.map(|(_, end)| end) >= read {
+            return true;
+        }
+        tokio::time::sleep(Duration::from_millis(25)).await;
+    }
+    false
 }
 
 fn journal_state(config: &Config, status: &Status) -> Result<JournalState> {

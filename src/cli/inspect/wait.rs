@@ -12,7 +12,7 @@ use crate::lsn::Lsn;
 use crate::observe::markers::{self, Markers};
 use crate::observe::status::Phase;
 use crate::observe::wait::{Unmet, parse_timeout};
-use crate::postgres::catalog::{Catalog, FaultKind};
+use crate::postgres::catalog::Catalog;
 use crate::postgres::checkpoint::Checkpoint;
 use crate::postgres::connect::Sql;
 use crate::postgres::server::{self, Facts};
@@ -96,7 +96,7 @@ pub async fn run(args: Args) -> Result<()> {
 async fn unnoticed_change(sql: &Sql, config: &Config) -> Result<Option<Failure>> {
     let mut fingerprints = Checkpoint::require(sql, &config.postgres.slot).await?.fingerprints;
     let catalog = Catalog::load(sql, config).await?;
-    if let Some(fault) = catalog.faults().iter().find(|fault| !matches!(fault.kind, FaultKind::Identity)) {
+    if let Some(fault) = catalog.faults().iter().find(|fault| fault.is_blind()) {
         return Err(Failure { kind: Kind::Refused, ..fault.failure.clone() });
     }
     let purges = fingerprints.advance(sql, config, &catalog).await?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::installation::{Installation, open_journal};
+use super::installation::{Installation, journal_catches_up, open_journal};
 use super::key::Key;
 use super::print_json;
 use super::status::{known, problems};
@@ -16,7 +16,7 @@ use crate::config::{Config, Region};
 use crate::failure::{Failure, Result};
 use crate::journal::Reader;
 use crate::lsn::Lsn;
-use crate::observe::status::{self, Journal, Phase, Status};
+use crate::observe::status::{self, Journal, Status};
 use crate::ownership::{self, Target};
 use crate::postgres::catalog::Fingerprints;
 use crate::rules::Owned;
@@ -38,7 +38,7 @@ struct Answer<'a> {
     key: Key<'a>,
     regions: Vec<Finding<'a>>,
     journal: Journal,
-    /// No daemon on this host is writing the journal, so it lacks the latest commits.
+    /// The journal lacks the latest commits, most often since no daemon on this host is writing it.
     journal_ended: bool,
 }
 
@@ -94,14 +94,14 @@ pub async fn run(args: Args) -> Result<()> {
         Finding { name: &region.name, owners, last: None, progress: None, causes: Vec::new() }
     });
     let mut regions: Vec<_> = findings.collect();
+    let journal_ended = !journal_catches_up(&config, &status).await;
     let searched = open_journal(&config, &status).and_then(|journal| match journal {
         Some(journal) => search(&journal, key, &mut regions),
         None => Ok(()),
     });
     status.journal.trouble = searched.err().or(status.journal.trouble.take());
     regions.iter_mut().for_each(|finding| finding.judge(&status));
-    let answer =
-        Answer { key: Key(key), regions, journal_ended: status.role != Phase::Active, journal: status.journal };
+    let answer = Answer { key: Key(key), regions, journal_ended, journal: status.journal };
     if args.json {
         return print_json(&answer);
     }
