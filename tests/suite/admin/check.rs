@@ -66,9 +66,12 @@ fn a_sound_installation_passes_before_and_after_setup_and_a_broken_one_does_not(
     app.configure(&rule("item", "'item:{di}'"));
     Findings::of(&app, 2).says("table", "did you mean `id`?");
 
+    // With no column types to go by, these two would seem to overlap.
+    app.configure(&rule("item", "'item:{id}', 'item:{id}:parts'"));
     pg.stop(crate::support::postgres::Stop::Immediate);
     let findings = Findings::of(&app, 1);
     assert_eq!(findings.at("error"), ["postgres: connection"]);
+    assert_eq!(findings.at("warning"), NOTHING);
     assert!(findings.at("ok").contains(&"region a: connection".to_owned()));
 }
 
@@ -88,18 +91,23 @@ fn every_fault_of_the_database_is_listed_in_one_run() {
     let errors =
         ["wal_level", "replication", "synchronous_standby", "free_slots"].map(|check| format!("postgres: {check}"));
     assert_eq!(findings.at("error"), [&errors[..], &["table item: identity".to_owned()]].concat());
-    let warnings =
-        ["wal_cap", "synchronous_commit", "unnamed_standby", "privileges"].map(|check| format!("postgres: {check}"));
+    let warnings = ["wal_cap", "synchronous_commit", "unnamed_standby", "privileges", "backlog"]
+        .map(|check| format!("postgres: {check}"));
     assert_eq!(findings.at("warning"), [&warnings[..], &["table item: nullable_key".to_owned()]].concat());
     findings.says("replication", "REPLICATION;");
     findings.says("identity", "ALTER TABLE public.item REPLICA IDENTITY FULL;");
     findings.says("nullable_key", "{slug|default:TEXT}");
+
+    let limit = "ALTER ROLE \"daemon\" SET temp_file_limit = '1GB';";
+    findings.says("backlog", limit);
+    pg.sql(&format!("SET synchronous_commit = local; {limit}"));
 
     app.configure_region("a", &format!("postgres_replicas = ['{}', '{}']", standby.url(), pg.url()));
     let findings = Findings::of(&app, 1);
     findings.says("replica", "is a standby of this server");
     findings.says("replica", "it is not a standby");
     assert!(!findings.at("warning").contains(&"postgres: unnamed_standby".to_owned()));
+    assert!(findings.at("ok").contains(&"postgres: backlog".to_owned()));
 }
 
 #[test]

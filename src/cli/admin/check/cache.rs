@@ -48,7 +48,7 @@ pub fn made_up_value() -> String {
 }
 
 /// Rules of several tables may share a template on purpose; they make one claim.
-pub fn claims(config: &Config, region: &Region, fingerprints: &Fingerprints) -> Vec<Claim> {
+pub fn claims(config: &Config, region: &Region, fingerprints: Option<&Fingerprints>) -> Vec<Claim> {
     let mut seen = HashSet::new();
     let mut claims = Vec::new();
     for prefix in &region.prefixes {
@@ -60,7 +60,7 @@ pub fn claims(config: &Config, region: &Region, fingerprints: &Fingerprints) -> 
         };
         for table in &config.tables {
             for rule in table.rules.iter().filter(|rule| rule.applies_to(&region.name)) {
-                let types = |column: &str| fingerprints.types(&table.name, column);
+                let types = |column: &str| fingerprints.map_or_else(Vec::new, |known| known.types(&table.name, column));
                 add(rule.text().to_owned(), Pattern::of_rule(rule, prefix, &types));
             }
         }

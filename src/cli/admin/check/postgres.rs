@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use bytesize::ByteSize;
+use postgres_protocol::escape::escape_identifier;
 
 use super::super::installation::{Installation, Record, free_slots, try_replication};
 use super::report::{Report, counted};
@@ -11,13 +12,15 @@ use crate::failure::{Failure, Result};
 use crate::postgres::catalog::{FaultKind, Fingerprints};
 use crate::postgres::checkpoint;
 use crate::postgres::connect::{Address, Sql, timely};
+use crate::postgres::replication;
 use crate::postgres::server::{Facts, counts_as_synchronous};
 
 /// What the checks of the regions need to know. It is empty if PostgreSQL could not be asked.
 #[derive(Default)]
 pub struct Database {
     pub system_id: u64,
-    pub fingerprints: Fingerprints,
+    /// They hold the columns' types, without which a pattern seems to own more than it does.
+    pub fingerprints: Option<Fingerprints>,
 }
 
 pub async fn check(config: &Config) -> (Report, Database) {
@@ -48,7 +51,8 @@ async fn check_all(config: &Config, report: &mut Report, database: &mut Database
     };
     slot(&sql, config, &facts, &found, report).await;
     installation(&sql, config, &facts, &found, report).await?;
-    database.fingerprints.advance(&sql, config, &found.catalog).await?;
+    backlog(&facts, &found.role, report);
+    database.fingerprints.insert(Fingerprints::default()).advance(&sql, config, &found.catalog).await?;
     tables(config, &found, report);
     Ok(())
 }
@@ -73,6 +77,17 @@ async fn wal_cap(sql: &Sql, config: &Config, report: &mut Report) -> Result<()> 
         Ok(cap) => report.ok("wal_cap", format!("a slot can hold at most {cap} of WAL")),
     }
     Ok(())
+}
+
+fn backlog(facts: &Facts, role: &str, report: &mut Report) {
+    match replication::may_fetch(facts) {
+        Ok(()) => report.ok("backlog", "a backlog can be fetched in bulk"),
+        Err(_) => report.warn(
+            "backlog",
+            "this role has no temp_file_limit of 1GB or less, so a backlog is streamed, which is slower than fetching it",
+            format!("ALTER ROLE {} SET temp_file_limit = '1GB';  -- as a superuser", escape_identifier(role)),
+        ),
+    }
 }
 
 fn commit_settings(sql: &Sql, facts: &Facts, report: &mut Report) {
@@ -166,7 +181,7 @@ async fn slot(sql: &Sql, config: &Config, facts: &Facts, found: &Installation, r
         report.ok("slot", format!("the slot {name} holds {held} of WAL"));
     }
     if let Err(full) = free_slots(sql).await {
-        let cause = format!("{}, and `pgsqueal tail` needs one", full.cause);
+        let cause = format!("{}, and both `pgsqueal tail` and fetching a backlog need one", full.cause);
         report.warn("free_slots", cause, full.fix.unwrap_or_default());
     }
 }

@@ -17,7 +17,7 @@ const FRAGMENTATION_THAT_MATTERS: u64 = 64 << 20;
 pub async fn check(config: &Config, region: &Region, database: &Database) -> Report {
     let mut report = Report::default();
     report.turn_to(format!("region {}", region.name));
-    let claims = cache::claims(config, region, &database.fingerprints);
+    let claims = cache::claims(config, region, database.fingerprints.as_ref());
     let mut sample = None;
     if let Some((link, primaries)) = report.attempt("connection", connect(region).await) {
         let version = primaries.first().map(Primary::version).unwrap_or_default();
@@ -34,7 +34,9 @@ pub async fn check(config: &Config, region: &Region, database: &Database) -> Rep
         let taken = cache::sample(&primaries, region, &claims).await;
         sample = report.attempt("acl", taken.map_err(|failure| failure.about("cannot scan, so no purge can run")));
     }
-    cache::judge(&claims, sample.as_ref(), &mut report);
+    if database.fingerprints.is_some() {
+        cache::judge(&claims, sample.as_ref(), &mut report);
+    }
     report
 }
 
