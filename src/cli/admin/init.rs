@@ -110,7 +110,7 @@ pub async fn run(args: Args) -> Result<()> {
     write(path, &render(&args, &tables)?, args.force)?;
 
     let left_out = tables.iter().filter(|table| table.objection.is_some()).count();
-    print(format_args!("Wrote {}, with a rule for {}.", path.display(), counted(tables.len() - left_out, "table")))?;
+    print(format_args!("Wrote {}, with rules for {}.", path.display(), counted(tables.len() - left_out, "table")))?;
     if left_out > 0 {
         print(format_args!("It says why it leaves out {}.", counted(left_out, "table")))?;
     }

@@ -5,6 +5,7 @@ mod init;
 mod installation;
 mod owner;
 mod setup;
+mod steps;
 mod teardown;
 
 use crate::failure::Result;
@@ -26,6 +27,7 @@ Exit status: 0 with no error (warnings are allowed), 1 with one, 2 if the config
     /// Create or reconcile the schema, the publication and the slot
     #[command(after_help = "Examples:
   pgsqueal setup
+  pgsqueal setup --json | jq .changed
   PGSQUEAL_OWNER=postgres://app_owner@db/app pgsqueal setup
   pgsqueal setup --dry-run | psql -v ON_ERROR_STOP=1 postgres://postgres@db/app")]
     Setup(setup::Args),

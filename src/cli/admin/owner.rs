@@ -5,6 +5,7 @@ use crate::postgres::connect::{Address, Sql, timely};
 use crate::postgres::server::Facts;
 
 pub const INSUFFICIENT_PRIVILEGE: &str = "42501";
+const INVALID_PASSWORD: &str = "28P01";
 
 #[derive(clap::Args)]
 pub struct Owner {
@@ -27,7 +28,13 @@ impl Owner {
 }
 
 async fn same_database(url: &str, facts: &Facts) -> Result<Sql> {
-    let sql = Address::parse(url, None)?.primary().await?;
+    let sql = Address::parse(url, None)?.primary().await.map_err(|failure| match failure {
+        _ if failure.has_code(INVALID_PASSWORD) => failure.fix(
+            "give the owner's own password, since PGPASSWORD serves both roles: \
+             PGSQUEAL_OWNER=postgres://OWNER:PASSWORD@HOST/DATABASE",
+        ),
+        _ => failure,
+    })?;
     let found = Facts::read(&sql).await?;
     if (found.system_id, &found.database) != (facts.system_id, &facts.database) {
         return Err(Failure::usage("it reaches another server or database than postgres.url")

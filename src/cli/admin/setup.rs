@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::installation::{AS_OWNER, Installation, Record, free_slots, try_replication};
 use super::owner::{INSUFFICIENT_PRIVILEGE, Owner};
+use super::steps::Steps;
 use crate::cli::{ConfigPath, print};
 use crate::config::Config;
 use crate::failure::{Failure, Kind, Result};
@@ -28,6 +29,9 @@ pub struct Args {
     /// Print the SQL for a DBA to run, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Print what was done as JSON
+    #[arg(long, conflicts_with = "dry_run")]
+    json: bool,
     #[command(flatten)]
     owner: Owner,
 }
@@ -57,11 +61,15 @@ pub async fn run(args: Args) -> Result<()> {
     }
 
     let script = found.script(&config, &facts);
+    let mut steps = Steps::new(args.json);
     match (script.is_empty(), args.dry_run) {
         (true, true) => print("-- Everything is in place."),
-        (true, false) => print("Everything is in place; nothing was changed."),
         (false, true) => print(script.join("\n\n")),
-        (false, false) => apply(&found, &daemon, &owner, &config, &facts).await,
+        (true, false) => steps.conclude(Ok("Everything is in place; nothing was changed.")),
+        (false, false) => {
+            let outcome = apply(&found, &daemon, &owner, &config, &facts, &mut steps).await;
+            steps.conclude(outcome.map(|()| "Ready for `pgsqueal run`."))
+        }
     }
 }
 
@@ -89,22 +97,30 @@ fn refuse(mut refusals: Vec<Failure>) -> Result<()> {
     Err(if in_the_file { Failure::usage(cause) } else { Failure::refused(cause) })
 }
 
-async fn apply(found: &Installation, daemon: &Sql, owner: &Sql, config: &Config, facts: &Facts) -> Result<()> {
+async fn apply(
+    found: &Installation,
+    daemon: &Sql,
+    owner: &Sql,
+    config: &Config,
+    facts: &Facts,
+    steps: &mut Steps,
+) -> Result<()> {
     let name = &config.postgres.slot;
     if found.has_useless_slot() {
         slot::drop(daemon, name).await?;
-        print(format_args!("Dropped the slot {name}, which had no checkpoint and could not stream."))?;
+        steps.changed("slot", format!("Dropped the slot {name}, which had no checkpoint and could not stream."))?;
     }
     if let Some(ddl) = found.ddl() {
         owner.batch_execute(&ddl).await.map_err(|error| with_mend(error.into()))?;
         if !found.has_schema {
-            print("Created the schema pgsqueal.")?;
+            steps.changed("schema", "Created the schema pgsqueal.")?;
         }
         if !found.has_grants && owner_is_another(owner, &found.role).await? {
-            print(checkpoint::grants_sql(&found.role))?;
+            steps.changed("grants", checkpoint::grants_sql(&found.role))?;
         }
-        let statements = found.publication.statements.iter();
-        statements.filter(|statement| !statement.starts_with("COMMENT")).try_for_each(print)?;
+        for statement in found.publication.statements.iter().filter(|statement| !statement.starts_with("COMMENT")) {
+            steps.changed("publication", statement)?;
+        }
     }
     // Taken before the slot starts, so that no DDL falls between the two unseen.
     let mut fingerprints = Fingerprints::default();
@@ -121,11 +137,13 @@ async fn apply(found: &Installation, daemon: &Sql, owner: &Sql, config: &Config,
             return Err(with_mend(failure));
         }
         checkpoint::adopt_fingerprints(owner, name, &fingerprints).await?;
+        steps.changed("checkpoint", "Wrote the first checkpoint.")?;
     }
     if found.needs_slot() {
-        print(format_args!("Created the slot {name}. It holds WAL until `pgsqueal run` or `pgsqueal teardown`."))?;
+        let text = format!("Created the slot {name}. It holds WAL until `pgsqueal run` or `pgsqueal teardown`.");
+        steps.changed("slot", text)?;
     }
-    print("Ready for `pgsqueal run`.")
+    Ok(())
 }
 
 async fn owner_is_another(owner: &Sql, role: &str) -> Result<bool> {
@@ -175,8 +193,11 @@ async fn create_slot(watcher: &Sql, name: &str, facts: &Facts) -> Result<()> {
     };
     timely(watcher.execute("SELECT pg_cancel_backend($1)", &[&pid])).await?;
     // If the slot was finished first, so is the rest.
-    timely(creation).await.map_err(|_| {
-        let reason = format!("{reason}; no slot was left behind");
-        blocker.unwrap_or_else(|| Failure::passing("the slot was being created")).about(reason)
-    })
+    if timely(creation).await.is_ok() {
+        return Ok(());
+    }
+    // The server reports the cancellation before it drops the slot, and answers again only after.
+    timely(creator.batch_execute("SELECT")).await?;
+    let reason = format!("{reason}; no slot was left behind");
+    Err(blocker.unwrap_or_else(|| Failure::passing("the slot was being created")).about(reason))
 }

@@ -8,7 +8,8 @@ use tokio::time::{Instant, sleep};
 
 use super::installation::{fellow_readers, recorded_slots};
 use super::owner::{INSUFFICIENT_PRIVILEGE, Owner};
-use crate::cli::{ConfigPath, print};
+use super::steps::Steps;
+use crate::cli::ConfigPath;
 use crate::config::{Config, Region};
 use crate::failure::{Failure, Result};
 use crate::postgres::catalog::Catalog;
@@ -30,6 +31,9 @@ pub struct Args {
     /// Do not ask
     #[arg(long, short)]
     yes: bool,
+    /// Print what was done as JSON
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     owner: Owner,
 }
@@ -48,26 +52,28 @@ pub async fn run(args: Args) -> Result<()> {
     // It only adds to the markers' names, and a damaged one must not stand in the way.
     let recorded = Checkpoint::read(&daemon, name).await.ok().flatten();
 
+    let mut steps = Steps::new(args.json);
     // The slot goes first, since it is what can fill a disk. No later failure stops the other steps.
     if found.is_some() {
         slot::drop(&daemon, name).await?;
-        print(format_args!("Dropped the slot {name}."))?;
+        steps.changed("slot", format!("Dropped the slot {name}."))?;
     }
     let mut failures = Vec::new();
-    failures.extend(drop_publication(&owner, &config).await.err());
-    failures.extend(drop_state(&owner, &config).await.err());
+    failures.extend(drop_publication(&owner, &config, &mut steps).await.err());
+    failures.extend(drop_state(&owner, &config, &mut steps).await.err());
     for region in &config.regions {
         let marker = marker::name(facts.system_id, name, &region.name);
-        let removal = remove_markers(region, &marker, recorded.as_ref());
+        let removal = remove_markers(region, &marker, recorded.as_ref(), &mut steps);
         failures.extend(removal.await.err().map(|failure| failure.about(format_args!("region {}", region.name))));
     }
-    failures.extend(remove_journal(&config).err());
+    failures.extend(remove_journal(&config, &mut steps).err());
 
     if failures.is_empty() {
-        return print("Done. Nothing holds WAL, and cached keys are no longer invalidated.");
+        return steps.conclude(Ok("Done. Nothing holds WAL, and cached keys are no longer invalidated."));
     }
     let left: Vec<_> = failures.iter().map(Failure::to_string).collect();
-    Err(Failure::refused(format!("nothing holds WAL any more, but some things are left\n\n{}", left.join("\n\n"))))
+    let cause = format!("nothing holds WAL any more, but some things are left\n\n{}", left.join("\n\n"));
+    steps.conclude(Err(Failure::refused(cause)))
 }
 
 /// Takes the daemons' lock, so that an instance that starts meanwhile cannot make the slot again, and reads the slot.
@@ -118,31 +124,32 @@ async fn execute(sql: &Sql, statements: &str) -> Result<()> {
     })
 }
 
-async fn drop_publication(sql: &Sql, config: &Config) -> Result<()> {
+async fn drop_publication(sql: &Sql, config: &Config, steps: &mut Steps) -> Result<()> {
     let name = &config.postgres.publication;
     let catalog = Catalog::load(sql, config).await?;
     let Some(tenure) = catalog.tenure(sql, config).await? else { return Ok(()) };
     let statement = format!("DROP PUBLICATION {};", escape_identifier(name));
     if tenure.made_for.is_none() {
-        return print(format_args!("Left the publication {name}, which setup did not make. To drop it: {statement}"));
+        let text = format!("Left the publication {name}, which setup did not make. To drop it: {statement}");
+        return steps.left("publication", text);
     }
     if let Some(slot) = fellow_readers(sql, config, &catalog).await?.first() {
-        return print(format_args!("Left the publication {name}, which the slot {slot} may use."));
+        return steps.left("publication", format!("Left the publication {name}, which the slot {slot} may use."));
     }
     execute(sql, &statement).await?;
-    print(format_args!("Dropped the publication {name}."))
+    steps.changed("publication", format!("Dropped the publication {name}."))
 }
 
-async fn drop_state(sql: &Sql, config: &Config) -> Result<()> {
+async fn drop_state(sql: &Sql, config: &Config, steps: &mut Steps) -> Result<()> {
     let (ours, others): (Vec<_>, Vec<_>) =
         recorded_slots(sql).await?.into_iter().partition(|slot| *slot == config.postgres.slot);
     if let Some(other) = others.first() {
         if let Some(slot) = ours.first().map(|slot| escape_literal(slot)) {
             let delete = |table| format!("DELETE FROM pgsqueal.{table} WHERE slot = {slot};");
             execute(sql, &format!("{} {}", delete("checkpoint"), delete("uptime"))).await?;
-            print("Deleted the checkpoint.")?;
+            steps.changed("checkpoint", "Deleted the checkpoint.")?;
         }
-        return print(format_args!("Left the schema pgsqueal, which the slot {other} uses."));
+        return steps.left("schema", format!("Left the schema pgsqueal, which the slot {other} uses."));
     }
     // PostgreSQL does not know which functions call ours, and their callers' writes would fail without it.
     let query = "SELECT to_regnamespace('pgsqueal') IS NOT NULL,
@@ -152,22 +159,23 @@ async fn drop_state(sql: &Sql, config: &Config) -> Result<()> {
         return Ok(());
     }
     execute(sql, "DROP TABLE IF EXISTS pgsqueal.checkpoint, pgsqueal.uptime;").await?;
+    if !ours.is_empty() {
+        steps.changed("checkpoint", "Dropped the checkpoint.")?;
+    }
     let rest = "DROP FUNCTION IF EXISTS pgsqueal.invalidate(text); DROP SCHEMA pgsqueal;";
     if row.get(1) || !config.outbox.prefixes.is_empty() {
-        return print(format_args!(
-            "Dropped the checkpoint, and left pgsqueal.invalidate(), which the application may call. \
-             Once it does not: {rest}"
-        ));
+        let text = format!("Left pgsqueal.invalidate(), which the application may call. Once it does not: {rest}");
+        return steps.left("schema", text);
     }
     match execute(sql, rest).await {
         Err(failure) if failure.has_code(DEPENDENT_OBJECTS) => {
-            print("Dropped the checkpoint, and left the schema pgsqueal, on which other objects depend.")
+            steps.left("schema", "Left the schema pgsqueal, on which other objects depend.")
         }
-        dropped => dropped.and_then(|()| print("Dropped the schema pgsqueal.")),
+        dropped => dropped.and_then(|()| steps.changed("schema", "Dropped the schema pgsqueal.")),
     }
 }
 
-async fn remove_markers(region: &Region, name: &str, recorded: Option<&Checkpoint>) -> Result<()> {
+async fn remove_markers(region: &Region, name: &str, recorded: Option<&Checkpoint>, steps: &mut Steps) -> Result<()> {
     let link = Link::connect(&region.address).await?;
     let primaries = link.primaries().await?;
     let known = recorded.and_then(|checkpoint| checkpoint.regions.get(&region.name));
@@ -177,16 +185,20 @@ async fn remove_markers(region: &Region, name: &str, recorded: Option<&Checkpoin
         keys.push(name.as_bytes(), hash_tag.as_bytes());
     }
     if link.delete(keys).await? > 0 {
-        print(format_args!("Removed the marker in region {}.", region.name))?;
+        steps.changed("marker", format!("Removed the marker in region {}.", region.name))?;
     }
     Ok(())
 }
 
-fn remove_journal(config: &Config) -> Result<()> {
+fn remove_journal(config: &Config, steps: &mut Steps) -> Result<()> {
     let folder = &config.journal.path;
-    if !folder.exists() {
+    let files = || std::fs::read_dir(folder).map(Iterator::count).ok();
+    let before = files();
+    if folder.exists() {
+        journal::remove(folder)?;
+    }
+    if files() == before {
         return Ok(());
     }
-    journal::remove(folder)?;
-    print(format_args!("Removed the journal's files in {}.", folder.display()))
+    steps.changed("journal", format!("Removed the journal's files in {}.", folder.display()))
 }

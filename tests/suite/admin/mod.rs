@@ -54,6 +54,16 @@ fn writes_nothing<T>(pg: &Postgres, command: impl FnOnce() -> T) -> T {
     outcome
 }
 
+/// The subjects that `setup --json` or `teardown --json` says it has changed.
+#[track_caller]
+fn changes(app: &App, arguments: &[&str]) -> Vec<String> {
+    let report: serde_json::Value = serde_json::from_str(&app.run(&[arguments, &["--json"]].concat()).ok()).unwrap();
+    let steps = report["steps"].as_array().unwrap().iter().filter(|step| step["changed"] == true);
+    let subjects: Vec<_> = steps.map(|step| step["subject"].as_str().unwrap().to_owned()).collect();
+    assert_eq!((&report["ok"], &report["changed"]), (&true.into(), &(!subjects.is_empty()).into()));
+    subjects
+}
+
 fn published(pg: &Postgres) -> Vec<String> {
     pg.column("SELECT prrelid::regclass::text FROM pg_publication_rel ORDER BY 1")
 }

@@ -43,6 +43,10 @@ fn a_missing_privilege_gets_its_mend_and_an_owner_can_be_borrowed() {
     let owner = pg.url_as("app:hunter2");
     app.run(&["setup", "--owner", &(owner.clone() + "?dbname=elsewhere")]).fails(2, "another server or database");
 
+    pg.hba("host all app 127.0.0.1/32 scram-sha-256\nhost all all 127.0.0.1/32 trust");
+    app.env("PGPASSWORD", "the daemon's");
+    app.run(&["setup", "--owner", &pg.url_as("app")]).fails(1, "the owner's own password");
+
     app.env("PGSQUEAL_OWNER", &owner);
     assert!(!app.run(&["setup", "--help"]).ok().contains("hunter2"));
     let refusal = writes_nothing(&pg, || app.run(&["setup"]).fails(1, "GRANT CREATE ON DATABASE"));

@@ -18,10 +18,30 @@ fn teardown_waits_for_the_daemon_and_for_consent_then_leaves_nothing() {
     app.write("journal/notes.txt", "not ours");
     let journal = || std::fs::read_dir(app.path("journal")).unwrap().count();
     assert!(journal() > 1);
-    app.run(&["teardown", "--yes"]).ok();
+    assert_eq!(
+        changes(&app, &["teardown", "--yes"]),
+        ["slot", "publication", "checkpoint", "schema", "marker", "journal"]
+    );
     assert_eq!(installed(&pg), NOTHING);
     assert_eq!((journal(), cache.count("pgsqueal:*"), cache.keys()), (1, 1, vec!["item:2".to_owned()]));
-    writes_nothing(&pg, || app.run(&["teardown", "--yes"]).ok());
+    assert_eq!(writes_nothing(&pg, || changes(&app, &["teardown", "--yes"])), NOTHING);
+
+    assert_eq!(changes(&app, &["setup"]), ["schema", "publication", "checkpoint", "slot"]);
+    assert_eq!(changes(&app, &["setup"]), NOTHING);
+    for refusal in ["", "n", "yikes"] {
+        assert!(teardown_on_a_terminal(&app, refusal).fails(1, "nothing was dropped").contains("[y/N]"));
+        assert_eq!(installed(&pg), ALL_THREE);
+    }
+    teardown_on_a_terminal(&app, "Y").ok();
+    assert_eq!(installed(&pg), NOTHING);
+}
+
+/// `script` lends the terminal, and shows both of the command's streams as one.
+fn teardown_on_a_terminal(app: &App, answer: &str) -> process::Output {
+    let typing = r#"echo "$ANSWER" | script --quiet --return --command '"$BINARY" teardown' /dev/null >&2"#;
+    let mut shell = app.command("sh");
+    shell.args(["-c", typing]).env("ANSWER", answer).env("BINARY", env!("CARGO_BIN_EXE_pgsqueal"));
+    app.spawn_command(&mut shell).wait()
 }
 
 #[test]
@@ -45,7 +65,7 @@ fn what_others_use_stays_until_the_last_of_them_goes() {
          CREATE TRIGGER outbox AFTER INSERT ON item FOR EACH ROW EXECUTE FUNCTION outbox()",
     );
     let said = app.run(&["teardown", "--yes"]).ok();
-    assert!(said.contains("DROP PUBLICATION \"pgsqueal\";") && said.contains("left pgsqueal.invalidate()"), "{said}");
+    assert!(said.contains("DROP PUBLICATION \"pgsqueal\";") && said.contains("Left pgsqueal.invalidate()"), "{said}");
     assert_eq!(installed(&pg), ALL_THREE[..2]);
     pg.sql("INSERT INTO item VALUES (1)");
     app.setup();
