@@ -85,6 +85,9 @@ fn why_names_the_rule_the_last_commit_and_each_regions_progress() {
     assert_says(&why("item:9"), &["item:{id} of item (never_purge"]);
 
     pg.sql("INSERT INTO item VALUES (1), (12)");
+    // The delete comes before the journal's write, and `why` must not deny it meanwhile.
+    app.run(&["wait"]).ok();
+    assert_says(&why("item:12"), &["a commit to item"]);
     let first = until_progress("item:1", ["swept", "swept"]);
     assert_says(&why("item:1"), &["item:{id} of item", "a commit to item", "deleted and swept"]);
     assert_says(&why("item:2"), &["no commit has named it since"]);
@@ -125,7 +128,7 @@ fn every_command_has_examples_in_its_help_and_a_place_in_the_docs() {
     let listed = help.split_once("Commands:\n").unwrap().1.lines().map_while(|line| line.split_whitespace().next());
     let commands: Vec<_> = listed.filter(|command| *command != "help").collect();
     assert!(commands.contains(&"why"), "{help}");
-    let manual = include_str!("../../../docs/commands.md");
+    let manual = concat!(include_str!("../../../docs/commands.md"), include_str!("../../../docs/setup.md"));
     for command in commands {
         let help = app.run(&[command, "--help"]).ok();
         assert_says(help.split_once("Example").unwrap_or_default().1, &[&format!("pgsqueal {command}")]);
