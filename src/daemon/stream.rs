@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::time::{Interval, MissedTickBehavior, interval, sleep, timeout};
 
-use super::backlog;
+use super::backlog::{FULL_READ, Traffic};
 use super::decode::{Decoder, Next};
 use super::lane::Lane;
 use super::shared::{Feedback, Shared};
@@ -24,11 +24,6 @@ const PING_AFTER_TICKS: u32 = 2;
 const GIVE_UP_AFTER_TICKS: u32 = 10;
 /// The stream is behind once a commit is this old when it is sent.
 const BEHIND: Duration = Duration::from_millis(25);
-/// An eager reader makes the walsender pay for a wake-up with each message, so a stream that is behind pauses after a
-/// smaller read than this.
-const FULL_READ: usize = 128 << 10;
-/// Timers fire on whole milliseconds, so this lasts until the next one.
-const PAUSE: Duration = Duration::from_micros(1);
 /// Beyond the sweep's delay, how long a reader that is stuck may hold up a full feed.
 const ROOM_PATIENCE: Duration = Duration::from_secs(2);
 /// While the slot cannot be told through the stream, it is moved by SQL this often, or sooner if this far behind.
@@ -49,6 +44,7 @@ pub struct Stream {
     shared: Rc<Shared>,
     watch: Rc<Watch>,
     decoder: Decoder,
+    traffic: Traffic,
     samples: tokio::sync::watch::Receiver<Option<Sample>>,
     /// Bytes put in the feed since the journal was last hurried.
     unrecorded: usize,
@@ -68,7 +64,15 @@ struct Reading<'a> {
 impl Stream {
     pub fn new(shared: Rc<Shared>, watch: Rc<Watch>, start: Lsn) -> Self {
         let decoder = Decoder::new(shared.config.clone(), shared.board.clone(), watch.catalog.borrow().clone(), start);
-        Self { samples: shared.sample.subscribe(), shared, watch, decoder, unrecorded: 0, fetch_failed_at: None }
+        Self {
+            samples: shared.sample.subscribe(),
+            shared,
+            watch,
+            decoder,
+            traffic: Traffic::default(),
+            unrecorded: 0,
+            fetch_failed_at: None,
+        }
     }
 
     /// Reads until something fails. The streaming connection stays in `attached`, for a last confirmation.
@@ -127,7 +131,7 @@ impl Stream {
             self.decoder.reach(reached);
             self.publish();
             let flushed = shared.sample.borrow().as_ref().map_or(reached, |sample| sample.flushed);
-            match backlog::next_stretch(restart, reached, flushed) {
+            match self.traffic.next_stretch(restart, reached, flushed) {
                 Some(next) => end = next,
                 None => return Ok(()),
             }
@@ -148,7 +152,7 @@ impl Stream {
                 return Ok(Pause::Fetched);
             }
             if reading.behind && last_read < FULL_READ {
-                sleep(PAUSE).await;
+                sleep(self.traffic.pause()).await;
             }
             tokio::select! {
                 biased;
@@ -175,6 +179,7 @@ impl Stream {
         while let Some(event) = reading.changes.event()? {
             match event {
                 Event::Message(bytes, sent_at) => {
+                    self.traffic.note(bytes);
                     let next = self.decoder.decode(bytes)?;
                     if let Some((sent_at, commit)) = sent_at.zip(self.decoder.open_commit()) {
                         reading.behind = sent_at.since(commit.time) > BEHIND;
@@ -289,7 +294,7 @@ impl Stream {
     fn reason_to_pause(&mut self, reading: &Reading<'_>) -> Option<Pause> {
         let (restart, flushed) = self.shared.sample.borrow().as_ref().map(|sample| (sample.restart, sample.flushed))?;
         let may_fetch = self.fetch_failed_at.is_none_or(|at| at.elapsed() > FETCH_AGAIN_AFTER);
-        if let Some(end) = backlog::next_stretch(restart, self.decoder.received(), flushed).filter(|_| may_fetch) {
+        if let Some(end) = self.traffic.next_stretch(restart, self.decoder.received(), flushed).filter(|_| may_fetch) {
             match replication::may_fetch(&self.shared.facts) {
                 Ok(()) => return Some(Pause::Backlog(end)),
                 Err(failure) => self.give_up_fetching(&failure),

@@ -16,7 +16,7 @@ use crate::config::Config;
 use crate::failure::{Failure, Result};
 use crate::journal::CatalogPurge;
 use crate::observe::{Incident, Uncovered};
-use crate::postgres::catalog::{Catalog, FaultKind};
+use crate::postgres::catalog::Catalog;
 use crate::postgres::connect::{Sql, timely};
 use crate::postgres::server::Facts;
 use crate::postgres::snapshot::Snapshot;
@@ -41,8 +41,7 @@ pub fn uncovered(config: &Config, catalog: &Catalog) -> Vec<Uncovered> {
     let faults = catalog.faults().iter().map(|fault| Uncovered {
         table: config.tables[fault.table].name.to_string(),
         failure: fault.failure.clone(),
-        // Where only old values are missing, each row that needs them causes a purge.
-        blind: !matches!(fault.kind, FaultKind::Identity),
+        blind: fault.is_blind(),
     });
     faults.collect()
 }

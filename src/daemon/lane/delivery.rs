@@ -10,6 +10,7 @@ use futures_util::stream::FuturesOrdered;
 
 use super::debts::Stage;
 use super::state::{Lane, Work};
+use super::window::Window;
 use crate::batch::{Entry, Purge, Seq, Timestamp};
 use crate::daemon::recorder::Recorder;
 use crate::daemon::watermarks::Ripening;
@@ -20,10 +21,6 @@ use crate::region::{Keys, Link};
 
 /// A commit that is not readable by then gets a delete that does not count, so that later ones are not held up.
 const EARLY_AFTER: Duration = Duration::from_millis(250);
-const ROUND_BYTES: usize = 256 << 10;
-/// Enough for a million keys a second to a region 50 ms away.
-const BYTES_IN_FLIGHT: usize = 1 << 20;
-const ROUNDS_IN_FLIGHT: usize = 64;
 
 #[derive(Clone, Default)]
 struct Cursor {
@@ -63,6 +60,7 @@ pub struct Delivery {
     delete: Cursor,
     sweep: Cursor,
     ripening: Ripening,
+    window: Window,
 }
 
 impl Delivery {
@@ -70,8 +68,15 @@ impl Delivery {
     pub async fn new(lane: Rc<Lane>, journal: Rc<Recorder>, start: Lsn) -> Self {
         let cursor = Cursor { position: lane.swept(), ..Cursor::default() };
         let ripening = Ripening::new(lane.shared.sweep_after());
-        let mut delivery =
-            Self { early: cursor.clone(), delete: cursor.clone(), sweep: cursor, ripening, lane, journal };
+        let mut delivery = Self {
+            early: cursor.clone(),
+            delete: cursor.clone(),
+            sweep: cursor,
+            ripening,
+            window: Window::default(),
+            lane,
+            journal,
+        };
         if delivery.sweep.position < start {
             delivery.seek(delivery.sweep.position).await;
         }
@@ -135,18 +140,19 @@ impl Delivery {
     pub async fn run(&mut self, link: &Link) -> Result<Infallible> {
         let mut progress = self.lane.shared.progress.subscribe();
         let mut in_flight = FuturesOrdered::new();
-        let mut bytes_in_flight = 0;
+        self.window = Window::default();
         loop {
             progress.mark_unchanged();
             let readable = self.lane.readable();
             let ripe = self.ripening.ripe(readable, Instant::now());
             let mut wake_at = self.ripening.next_due();
-            while in_flight.len() < ROUNDS_IN_FLIGHT && bytes_in_flight < BYTES_IN_FLIGHT {
+            while self.window.has_room() {
                 let Some((round, keys)) = self.next_round(readable.position, ripe, &mut wake_at).await else { break };
-                bytes_in_flight += round.bytes;
+                self.window.open(round.bytes);
                 in_flight.push_back(async move {
-                    let removed = if keys.is_empty() { Ok(0) } else { link.delete(keys).await };
-                    removed.map(|removed| (round, removed))
+                    let (sent_at, sends) = (Instant::now(), !keys.is_empty());
+                    let removed = if sends { link.delete(keys).await } else { Ok(0) };
+                    removed.map(|removed| (round, removed, sends.then(|| sent_at.elapsed())))
                 });
             }
             if in_flight.is_empty() {
@@ -156,8 +162,8 @@ impl Delivery {
             tokio::select! {
                 biased;
                 Some(done) = in_flight.next() => {
-                    let (round, removed) = done?;
-                    bytes_in_flight -= round.bytes;
+                    let (round, removed, took) = done?;
+                    self.window.close(round.bytes, took);
                     self.complete(&round, removed);
                 }
                 _ = progress.changed() => {}
@@ -213,7 +219,7 @@ impl Delivery {
             self.add(&entry, floor, round, keys);
             self.cursor(pass).sent = entry.last;
             self.delete.sent = self.delete.sent.max(self.sweep.sent);
-            if round.bytes >= ROUND_BYTES {
+            if round.bytes >= self.window.round_bytes() {
                 break;
             }
         }
@@ -262,7 +268,7 @@ impl Delivery {
             round.purges.extend(entry.batch.purges().iter().filter(|purge| purge.commit.lsn >= floor).cloned());
         }
         (round.last, round.upto, round.keys) = (entry.last, entry.upto, keys.len() as u64);
-        round.bytes = keys.bytes() + size_of_val(&*round.commit_times) + size_of_val(&*round.purges);
+        round.bytes = Window::bytes_of(keys) + size_of_val(&*round.commit_times) + size_of_val(&*round.purges);
     }
 
     fn complete(&mut self, round: &Round, removed: u64) {

@@ -148,24 +148,26 @@ impl Markers {
 
     async fn write(&self, link: &Link, primaries: &[Primary], marker: &Marker) -> Result<()> {
         let value = serde_json::json!(marker).to_string();
-        let written = async {
-            for primary in primaries.iter().filter(|primary| !primary.hash_tag.is_empty()) {
-                primary.set(&format!("{}{}", self.name, primary.hash_tag), value.as_bytes()).await?;
-            }
-            match primaries {
-                [only] if only.hash_tag.is_empty() => only.set(&self.name, value.as_bytes()).await,
-                _ => link.set(&self.name, value.as_bytes()).await,
-            }
-        };
-        match written.await {
-            // A full Redis refuses writes and still takes deletes.
-            Err(Failure { code: Some(_), cause, .. }) => {
-                if !self.refused.replace(true) {
-                    tracing::warn!(region = self.lane.region().name, "the marker cannot be written: {cause}");
-                }
-                Ok(())
-            }
-            outcome => outcome.inspect(|()| self.refused.set(false)),
+        let mut outcomes = Vec::new();
+        for primary in primaries {
+            outcomes.push(primary.set(&format!("{}{}", self.name, primary.hash_tag), value.as_bytes()).await);
         }
+        if link.is_cluster() {
+            outcomes.push(link.set(&self.name, value.as_bytes()).await);
+        }
+        let mut refusal = None;
+        for failure in outcomes.into_iter().filter_map(Result::err) {
+            match failure.code.as_deref() {
+                None => return Err(failure),
+                // Its slot is on the move, and the primary will soon have another hash tag.
+                Some("MOVED" | "ASK") => {}
+                // A full Redis refuses writes and still takes deletes.
+                Some(_) => refusal = Some(failure.cause),
+            }
+        }
+        if let (false, Some(cause)) = (self.refused.replace(refusal.is_some()), refusal) {
+            tracing::warn!(region = self.lane.region().name, "the marker cannot be written: {cause}");
+        }
+        Ok(())
     }
 }

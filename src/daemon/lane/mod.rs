@@ -6,6 +6,7 @@ mod markers;
 mod purger;
 mod replicas;
 mod state;
+mod window;
 
 use std::convert::Infallible;
 use std::rc::Rc;
