@@ -8,11 +8,12 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::SemaphorePermit;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::entry::{self, Entry};
 use super::flights::{Flight, Outcome, Tick};
+use super::place::occupy;
 use super::store::Store;
 use super::{Cache, Error};
 
@@ -84,7 +85,7 @@ impl Fill {
         Fut: Future<Output = Result<T, E>>,
     {
         // A reader that is waiting has the better claim to a place.
-        let landed = match self.cache.shared.loads.try_acquire() {
+        let landed = match self.cache.shared.loads.clone().try_acquire_owned() {
             Ok(place) if self.still_holds(&stamp).await => {
                 let loaded = self.load(Some(place), load).await;
                 self.conclude(Some(&stamp), loaded).await.1
@@ -145,7 +146,7 @@ impl Fill {
 
     async fn load<T, E, Fut>(
         &self,
-        place: Option<SemaphorePermit<'_>>,
+        place: Option<OwnedSemaphorePermit>,
         load: impl FnOnce() -> Fut,
     ) -> Result<Loaded<T>, Error<E>>
     where
@@ -153,13 +154,13 @@ impl Fill {
     {
         let shared = &self.cache.shared;
         let loading = async {
-            let _place = match place {
+            let place = match place {
                 Some(place) => place,
-                None => shared.loads.acquire().await.expect("the semaphore is never closed"),
+                None => shared.loads.clone().acquire_owned().await.expect("the semaphore is never closed"),
             };
             shared.counters.loads.add();
             let (began, started) = (Tick::now(), Instant::now());
-            let value = load().await.map_err(|error| Error::Load(Arc::new(error)))?;
+            let value = occupy(place, load()).await.map_err(|error| Error::Load(Arc::new(error)))?;
             Ok(Loaded { value, began, took: started.elapsed() })
         };
         timeout(shared.options.load_timeout, loading).await.unwrap_or(Err(Error::TimedOut))

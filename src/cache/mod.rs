@@ -28,6 +28,7 @@ mod fill;
 mod flights;
 mod local;
 mod options;
+mod place;
 mod stats;
 mod store;
 
@@ -71,7 +72,7 @@ struct Shared {
     options: Options,
     store: Arc<Store>,
     flights: Arc<Flights>,
-    loads: Semaphore,
+    loads: Arc<Semaphore>,
     counters: Counters,
     upkeep: AbortHandle,
 }
@@ -96,7 +97,7 @@ impl Cache {
         options.check()?;
         let store = Store::open(address, options.clone()).await;
         let upkeep = tokio::spawn(store.clone().keep_up()).abort_handle();
-        let (loads, ttl) = (Semaphore::new(options.max_loads), options.ttl);
+        let (loads, ttl) = (Arc::new(Semaphore::new(options.max_loads)), options.ttl);
         let shared = Shared { options, store, flights: Arc::default(), loads, counters: Counters::default(), upkeep };
         Ok(Self { shared: Arc::new(shared), ttl })
     }
@@ -143,14 +144,15 @@ impl Cache {
             });
             match shared.flights.join(key) {
                 Seat::Leader(flight) => {
-                    return match tokio::spawn(Fill::new(self.clone(), flight).lead(trusted, load)).await {
+                    let fill = tokio::spawn(Fill::new(self.clone(), flight).lead(trusted, load));
+                    return match place::step_aside(fill).await {
                         Ok(result) => result,
                         Err(ended) if ended.is_panic() => std::panic::resume_unwind(ended.into_panic()),
                         Err(_) => Err(Error::TimedOut),
                     };
                 }
                 Seat::Follower(follower) => {
-                    if let Some(result) = follower.result(arrived, trusted).await {
+                    if let Some(result) = place::step_aside(follower.result(arrived, trusted)).await {
                         return result;
                     }
                 }

@@ -26,8 +26,8 @@ pub struct Options {
     pub lease: Duration,
     /// How long to wait for another process's lease before loading without filling. Default: 2 seconds.
     pub lease_wait: Duration,
-    /// Loads that may run at once; the rest queue. A loader that itself reads through the cache needs a second
-    /// place, so give such reads a cache of their own. Default: 32.
+    /// Loads that may run at once; the rest queue. A loader does not count while its own read of another key
+    /// waits for a load. Default: 32.
     pub max_loads: usize,
     /// How long a load may take, its time in the queue included. Default: 30 seconds.
     pub load_timeout: Duration,

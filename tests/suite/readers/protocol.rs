@@ -63,6 +63,7 @@ fn keep_the_promises(servers: &Servers) {
     processes_share_one_load_though_its_caller_is_cancelled(servers);
     a_slow_holder_keeps_its_lease_and_a_dead_one_blocks_no_one(servers);
     loads_are_capped(servers);
+    loaders_that_read_through_the_cache_do_not_stall_on_the_cap(servers);
     a_refresh_is_in_the_background_and_never_undoes_a_delete(servers);
     an_expired_value_is_served_only_if_asked_for(servers);
     ttls_have_jitter_and_a_miss_has_a_short_one(servers);
@@ -129,6 +130,34 @@ fn loads_are_capped(servers: &Servers) {
     holds_for(MOMENT, "only three load", || loads() == 3);
     rows.iter().for_each(Row::release);
     assert_all(reads, 1);
+}
+
+fn loaders_that_read_through_the_cache_do_not_stall_on_the_cap(servers: &Servers) {
+    let cache = connect(servers.address(), Options { max_loads: 1, ..options() });
+    let [outer, queued, unasked, after] = [Row::held(), Row::new(), Row::new(), Row::held()];
+    let loader = {
+        let (cache, rows) = (cache.clone(), [&outer, &queued, &unasked, &after].map(Row::clone));
+        async move || {
+            let [outer, queued, unasked, after] = rows;
+            outer.load().await?;
+            let read = async |row: Row| cache.get(&row.key.clone(), || row.load()).await.unwrap();
+            assert_eq!(tokio::join!(read(queued), read(unasked)), (Some(1), Some(1)));
+            after.load().await
+        }
+    };
+    let (key, reader) = (outer.key.clone(), cache.clone());
+    let nested = Read(RUNTIME.spawn(async move { reader.get(&key, loader).await }));
+    outer.until_loads(1);
+    // One inner read joins a load that waits for the only place, and the other starts its own.
+    let waiting = queued.start_many(&cache, 1);
+    outer.release();
+    after.until_loads(1);
+
+    let behind = Row::new();
+    let last = behind.start_many(&cache, 1);
+    holds_for(MOMENT, "the loader has its place back", || behind.loads() == 0);
+    after.release();
+    assert_all(waiting.into_iter().chain(last).chain([nested]), 1);
 }
 
 fn a_refresh_is_in_the_background_and_never_undoes_a_delete(servers: &Servers) {
