@@ -11,6 +11,8 @@ pub struct ColumnType {
 
 impl ColumnType {
     pub const TEXT: Self = Self { base: 25, array: false };
+    /// Through a domain, an array's element can be an array itself. It is then spelled whole.
+    pub const ARRAY_OF_ARRAYS: Self = Self { base: 2277, array: true };
 
     pub(super) fn kind(self) -> Kind {
         if self.array { Kind::Array } else { self.element_kind() }
@@ -31,6 +33,7 @@ impl ColumnType {
             1114 => Kind::Timestamp,
             1184 => Kind::TimestampTz,
             1700 => Kind::Numeric,
+            2277 => Kind::Array,
             2950 => Kind::Uuid,
             16384.. => Kind::UserDefined,
             _ => Kind::Text,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde::de::{DeserializeSeed, Deserializer as _, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer as _, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Deserializer;
 use serde_json::value::RawValue;
 
@@ -31,7 +31,14 @@ pub fn values(
             None => visit(None),
         },
         ([Step::Field(name), rest @ ..], Some(b'[')) => {
-            let (wanted, mut index, mut found) = (name.parse().ok(), 0_usize, None);
+            let wanted = match name.parse::<isize>() {
+                // A vector of nothing counts the elements without memory.
+                Ok(from_end @ ..0) => {
+                    serde_json::from_slice::<Vec<IgnoredAny>>(document)?.len().checked_add_signed(from_end)
+                }
+                index => index.ok().map(isize::unsigned_abs),
+            };
+            let (mut index, mut found) = (0, None);
             reader.deserialize_seq(Elements(|element| {
                 found = found.or((wanted == Some(index)).then_some(element));
                 index += 1;

@@ -124,6 +124,16 @@ impl Rule {
         self.regions.as_ref().is_none_or(|regions| regions.iter().any(|name| name == region))
     }
 
+    /// The values that `when` compares this column with.
+    pub fn wanted_values(&self, column: &str) -> Vec<&str> {
+        let conditions = self.when.iter().filter(|condition| condition.column == column);
+        let values = conditions.flat_map(|condition| &condition.any_of).filter_map(|wanted| match wanted {
+            Wanted::Value(value) => Some(value.as_str()),
+            Wanted::Null | Wanted::NotNull => None,
+        });
+        values.collect()
+    }
+
     /// Why the rule cannot use this column as it does, if it has this type.
     pub fn misfit(&self, column: &str, ty: ColumnType) -> Option<String> {
         let mut conditions = self.when.iter().filter(|condition| condition.column == column);

@@ -42,7 +42,7 @@ pub fn settle(pg: &Postgres, daemon: &Running, region: &str) {
         "SELECT (swept ->> '{region}')::pg_lsn > '{before}' AND NOT (regions -> '{region}')::text ~ '\"owed\"' FROM pgsqueal.checkpoint"
     );
     daemon.until("the region is swept", || pg.one(&done) == "t");
-    daemon.until("the region is fresh", || daemon.get(&format!("/fresh?region={region}")).0 == 200);
+    daemon.until_answers(&format!("/fresh?region={region}"), 200, "fresh");
 }
 
 /// Checks that all is done and no purge has run.
@@ -75,10 +75,8 @@ pub fn quick<const REGIONS: usize>() -> (Postgres, [Redis; REGIONS], App) {
 }
 
 pub fn quick_on<const REGIONS: usize>(pg: Postgres) -> (Postgres, [Redis; REGIONS], App) {
-    pg.sql(ITEM_TABLE);
-    let regions = std::array::from_fn(|_| Redis::start());
-    let app = App::new(&pg.url(), &regions.each_ref().map(Redis::url), ITEM_RULE);
-    app.configure("delivery.sweep_after = '100ms'");
+    let (pg, regions, app) = fixture_in(pg, ITEM_TABLE, ITEM_RULE);
+    app.configure(SHORT_SWEEP);
     app.setup();
     regions.iter().for_each(|redis| redis.seed(&[UNCHANGED, FOREIGN]));
     (pg, regions, app)

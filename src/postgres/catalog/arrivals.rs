@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::Catalog;
-use super::survey::{Oid, ask, oid_array};
+use super::survey::{Oid, ask, ask_after, oid_array};
 use crate::failure::Result;
 use crate::postgres::connect::Sql;
 
@@ -36,11 +36,10 @@ impl Catalog {
         let leaves = |member: Oid| self.leaves_under(member).into_iter();
         // Many tools add a partition by attaching an empty table. Only its size shows that, and it needs a lock.
         let query = format!(
-            "SET LOCAL lock_timeout = '50ms';
-             SELECT coalesce(json_agg(leaf::int8), '[]') FROM unnest({}) leaf WHERE pg_relation_size(leaf) = 0",
+            "SELECT coalesce(json_agg(leaf::int8), '[]') FROM unnest({}) leaf WHERE pg_relation_size(leaf) = 0",
             oid_array(attached.iter().copied().flat_map(leaves))
         );
-        let empty: HashSet<Oid> = match ask(sql, &query).await {
+        let empty: HashSet<Oid> = match ask_after(sql, "SET LOCAL lock_timeout = '50ms'", &query).await {
             Err(failure) if failure.has_code(LOCK_NOT_AVAILABLE) => HashSet::new(),
             answer => answer?,
         };

@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Catalog;
 use super::publication::Shortfall;
-use super::survey::{Generated, Relation, RelationKind};
+use super::survey::{Column, Generated, Relation, RelationKind};
 use crate::config::{Config, advice};
 use crate::failure::Failure;
+use crate::rules::Rule;
 
 const RUN_SETUP: &str = "pgsqueal setup";
 
@@ -104,10 +105,23 @@ impl Catalog {
                     failures.push(mistake.fix("use the columns that it is computed from, as in {email|lower}"));
                 } else if let Some(cause) = rule.misfit(name, self.column_type(column.type_oid)) {
                     failures.push(mistake(&cause));
+                } else if let Some((value, fix)) = self.unknown_label(rule, column) {
+                    let cause = format!("`when` can never match: the enum of column {name} has no label {value:?}");
+                    failures.push(mistake(&cause).fix(fix));
                 }
             }
         }
         failures
+    }
+
+    /// A value in `when` that is misspelled or was renamed, and the fix. Its rows would never have their keys deleted.
+    fn unknown_label<'r>(&self, rule: &'r Rule, column: &Column) -> Option<(&'r str, String)> {
+        let ty = self.column_type(column.type_oid);
+        self.types.get(&ty.base).filter(|base| base.category == 'E' && !ty.array)?;
+        let labels = || self.labels.iter().filter(|label| label.type_oid == ty.base).map(|label| label.text.as_str());
+        let is_label = |value: &str| labels().any(|label| label.to_lowercase() == value.to_lowercase());
+        let value = rule.wanted_values(&column.name).into_iter().find(|value| !is_label(value))?;
+        Some((value, advice(value, labels())))
     }
 
     /// Members whose changes no publication can send.

@@ -21,6 +21,9 @@ pub struct Fingerprints {
     publication_version: Option<u32>,
     /// A hash of each label of the enums that the tables use.
     labels: BTreeMap<Oid, i64>,
+    /// A hash of the attributes of each composite type that they use.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    composites: BTreeMap<Oid, i64>,
     tables: BTreeMap<String, TablePrint>,
 }
 
@@ -71,11 +74,14 @@ impl Fingerprints {
             publication: now.publication_oid(),
             publication_version: now.publication().map(|publication| publication.version),
             labels: now.labels.iter().map(|label| (label.oid, label.hash)).collect(),
+            composites: now.types.values().filter_map(|ty| Some((ty.oid, ty.attributes?))).collect(),
             tables: BTreeMap::new(),
         };
         let renamed =
             now.labels.iter().filter(|label| self.labels.get(&label.oid).is_some_and(|old| *old != label.hash));
-        let renamed_enums: HashSet<_> = renamed.map(|label| label.type_oid).collect();
+        let altered =
+            next.composites.iter().filter(|(oid, new)| self.composites.get(oid).is_some_and(|old| old != *new));
+        let redefined: HashSet<_> = renamed.map(|label| label.type_oid).chain(altered.map(|(oid, _)| *oid)).collect();
         let edited = (self.publication, self.publication_version) != (next.publication, next.publication_version);
 
         let mut purges = Vec::new();
@@ -86,7 +92,7 @@ impl Fingerprints {
             if let Some(old) = self.tables.get(&name) {
                 let cause = old
                     .root_change(&print)
-                    .or_else(|| old.column_change(&print, now, index, &renamed_enums))
+                    .or_else(|| old.column_change(&print, now, index, &redefined))
                     .or_else(|| old.member_change(&print, now, index))
                     .or_else(|| edited.then(|| "the publication was changed".to_owned()))
                     .or_else(|| old.coverage_change(&print, now, index));
@@ -177,7 +183,7 @@ impl TablePrint {
         Some(cause.to_owned())
     }
 
-    fn column_change(&self, new: &Self, now: &Catalog, table: usize, renamed_enums: &HashSet<Oid>) -> Option<String> {
+    fn column_change(&self, new: &Self, now: &Catalog, table: usize, redefined: &HashSet<Oid>) -> Option<String> {
         let moved = self.moved(new, now).next().is_some();
         now.root(table)?.columns.iter().find_map(|column| {
             let renamed = || self.columns.values().find(|was| was.number == column.number);
@@ -192,8 +198,8 @@ impl TablePrint {
                 "was rewritten"
             } else if column.generated == Some(Generated::Virtual) && !kept_its_default {
                 "has another expression"
-            } else if renamed_enums.contains(&is.ty.base) {
-                "had an enum label renamed"
+            } else if now.type_holds(column.type_oid, redefined) {
+                "had an enum label renamed or a composite type altered"
             } else {
                 return None;
             };

@@ -20,6 +20,7 @@ pub use fingerprints::Fingerprints;
 use publication::Publication;
 pub use reconcile::{Plan, Tenure};
 pub use stranger::Stranger;
+pub use survey::ask;
 use survey::{Column, Label, Oid, Relation, RelationKind, Survey, Type};
 
 use crate::config::{Config, TableName};
@@ -111,9 +112,8 @@ impl Catalog {
             None => ColumnType::TEXT,
             Some(found) if found.domain_over != 0 => self.column_type(found.domain_over),
             Some(found) if found.element != 0 => {
-                // Through a domain, an element can be an array itself. It is then printed whole.
                 let element = self.column_type(found.element);
-                ColumnType { array: true, ..if element.array { ColumnType::TEXT } else { element } }
+                if element.array { ColumnType::ARRAY_OF_ARRAYS } else { ColumnType { array: true, ..element } }
             }
             Some(found) => ColumnType { base: found.oid, array: false },
         }
@@ -127,6 +127,12 @@ impl Catalog {
     /// False for a column that does not exist.
     pub fn is_nullable(&self, table: usize, column: &str) -> bool {
         self.root(table).and_then(|root| root.column(column)).is_some_and(|column| !column.not_null)
+    }
+
+    /// Whether a value of this type can hold one of those, at any depth. No type can hold itself.
+    fn type_holds(&self, type_oid: Oid, those: &HashSet<Oid>) -> bool {
+        let mut inner = self.types.get(&type_oid).into_iter().flat_map(|found| &found.inner);
+        those.contains(&type_oid) || inner.any(|inner| self.type_holds(*inner, those))
     }
 
     fn publication(&self) -> Option<&Publication> {

@@ -139,6 +139,10 @@ pub struct Type {
     pub element: Oid,
     /// 0 unless it is a domain.
     pub domain_over: Oid,
+    /// What a user's type is built on: its element, base, attributes or bounds.
+    pub inner: Vec<Oid>,
+    /// A hash of a composite type's attributes.
+    pub attributes: Option<i64>,
 }
 
 /// A label of an enum.
@@ -146,7 +150,8 @@ pub struct Type {
 pub struct Label {
     pub oid: Oid,
     pub type_oid: Oid,
-    /// Of its text, which is a value in rows, and need not be UTF-8.
+    pub text: String,
+    /// Of its bytes, which need not be UTF-8.
     pub hash: i64,
 }
 
@@ -175,15 +180,25 @@ impl Survey {
     }
 }
 
-/// Runs statements whose result is one JSON value. They travel as one message, so they are one transaction even on
-/// a shared connection, and settings made with SET LOCAL end with it.
-pub async fn ask<T: DeserializeOwned>(sql: &Sql, statements: &str) -> Result<T> {
-    let messages = timely(sql.simple_query(statements)).await?;
+/// Runs a query whose result is one JSON value.
+pub async fn ask<T: DeserializeOwned>(sql: &Sql, query: &str) -> Result<T> {
+    ask_after(sql, "", query).await
+}
+
+/// Both travel as one message, so they are one transaction even on a shared connection, and SET LOCAL ends with it.
+pub async fn ask_after<T: DeserializeOwned>(sql: &Sql, setting: &str, query: &str) -> Result<T> {
+    // A name in a SQL_ASCII database can be any bytes, and the server refuses to send those as UTF-8 text.
+    let statements = format!(
+        "{setting};
+         SELECT encode(convert_to(coalesce(({query})::text, 'null'),
+                                  CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END), 'hex')"
+    );
+    let messages = timely(sql.simple_query(&statements)).await?;
     let json = messages.iter().find_map(|message| match message {
-        SimpleQueryMessage::Row(row) => row.get(0),
+        SimpleQueryMessage::Row(row) => hex::decode(row.get(0)?).ok(),
         _ => None,
     });
-    serde_json::from_str(json.unwrap_or("null"))
+    serde_json::from_str(&String::from_utf8_lossy(&json.unwrap_or_default()))
         .map_err(|error| Failure::passing(format!("cannot read PostgreSQL's catalogs: {error}")))
 }
 

@@ -29,15 +29,16 @@ attribute AS (
       AND a.attnum > 0 AND NOT a.attisdropped
 ),
 -- Built-in types are all listed, since the stream can still name one that a column had before.
-type AS (
-    SELECT t.oid, t.typcategory, CASE WHEN t.typoutput = 'array_out'::regproc AND t.typbasetype = 0
-                                      THEN t.typelem ELSE 0 END AS element, t.typbasetype
-    FROM pg_type t
-    WHERE t.oid = ANY (ARRAY(SELECT oid FROM pg_type WHERE oid < 10000 UNION SELECT atttypid FROM attribute))
+type (oid, inner_types) AS (
+    SELECT 0::oid, ARRAY(SELECT oid FROM pg_type WHERE oid < 10000 UNION SELECT atttypid FROM attribute)
     UNION
-    SELECT t.oid, t.typcategory, CASE WHEN t.typoutput = 'array_out'::regproc AND t.typbasetype = 0
-                                      THEN t.typelem ELSE 0 END, t.typbasetype
-    FROM type wrapper JOIN pg_type t ON t.oid = greatest(wrapper.element, wrapper.typbasetype)
+    SELECT t.oid, CASE WHEN t.oid < 10000 THEN '{}'
+                       WHEN t.typtype = 'c' THEN ARRAY(SELECT atttypid FROM pg_attribute
+                                                       WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped)
+                       WHEN t.typtype IN ('r', 'm') THEN ARRAY(SELECT rngsubtype FROM pg_range
+                                                               WHERE t.oid IN (rngtypid, rngmultitypid))
+                       ELSE array_remove(ARRAY[t.typelem, t.typbasetype], 0::oid) END
+    FROM type wrapper, LATERAL (SELECT * FROM pg_type WHERE oid = ANY (wrapper.inner_types) OFFSET 0) t
 )
 SELECT json_build_object(
     'publication_sql', (SELECT quote_ident(name) FROM wanted_publication),
@@ -71,10 +72,16 @@ SELECT json_build_object(
           AND i.indisunique AND i.indimmediate AND i.indisvalid AND i.indpred IS NULL AND i.indexprs IS NULL
         ORDER BY i.indexrelid) i),
     'types', (SELECT json_agg(t) FROM (
-        SELECT oid::int8, typcategory AS category, element::int8, typbasetype::int8 AS domain_over FROM type) t),
+        SELECT oid::int8, typcategory AS category, typbasetype::int8 AS domain_over, inner_types::int8[] AS inner,
+               CASE WHEN typoutput = 'array_out'::regproc AND typbasetype = 0 THEN typelem::int8 ELSE 0 END AS element,
+               CASE WHEN typtype = 'c' AND oid >= 10000 THEN (
+                   SELECT hashtextextended(array_agg(ROW(attnum, attname) ORDER BY attnum)::text, 0)
+                   FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0
+               ) END AS attributes
+        FROM type JOIN pg_type USING (oid)) t),
     'labels', (SELECT coalesce(json_agg(e), '[]') FROM (
-        SELECT oid::int8, enumtypid::int8 AS type_oid, hashtextextended(enumlabel, 0) AS hash
-        FROM pg_enum WHERE enumtypid IN (SELECT oid FROM type WHERE typcategory = 'E')) e),
+        SELECT oid::int8, enumtypid::int8 AS type_oid, enumlabel AS text, hashtextextended(enumlabel, 0) AS hash
+        FROM pg_enum WHERE enumtypid IN (SELECT oid FROM type) ORDER BY enumsortorder) e),
     'publications', (SELECT coalesce(json_agg(p), '[]') FROM (
         SELECT p.oid::int8, quote_ident(p.pubname) AS sql, p.xmin::text::int8 AS version,
                p.pubname = (SELECT name FROM wanted_publication) AS configured,

@@ -24,9 +24,12 @@ struct Source {
 }
 
 impl Address {
-    /// `password_file` wins over every other source of the password.
+    /// `password_file` wins over a password in the environment, which other programs may need.
     pub fn parse(text: &str, password_file: Option<PathBuf>) -> Result<Self> {
         let given = syntax::parse(text)?;
+        if given.get("password").is_some() && password_file.is_some() {
+            return Err(Failure::usage("there is both a password and a `password_file`").fix("keep one of them"));
+        }
         let settings = Settings::new(&given.completed()?)?;
         let hosts: Vec<_> = settings.hosts.iter().map(Host::to_string).collect();
         let shown = format!("postgres://{}@{}/{}", settings.user, hosts.join(","), settings.dbname);

@@ -9,6 +9,9 @@ mod tls;
 
 use std::time::Duration;
 
+use pgsqueal::lsn::Lsn;
+
+use crate::scenario::{FOREIGN, confirmed, position};
 use crate::support::process::Process;
 use crate::support::product::Running;
 use crate::support::{App, Postgres, Redis, holds_for};
@@ -47,25 +50,23 @@ impl Comparison<'_> {
 
 /// Inserts a row whose key is cached, beside a key that must stay.
 fn commit(pg: &Postgres, redis: &Redis, id: u32) {
-    redis.seed(&[&format!("item:{id}"), "bystander"]);
+    redis.seed(&[&format!("item:{id}"), FOREIGN]);
     pg.sql(&format!("INSERT INTO item VALUES ({id})"));
 }
 
 #[track_caller]
 fn until_deleted(redis: &Redis, id: u32) {
     redis.until_gone(&[&format!("item:{id}")]);
-    assert!(redis.exists("bystander"));
+    assert!(redis.exists(FOREIGN));
 }
 
 /// Checks that a daemon which cannot connect says why, stays up, and lets the slot keep a new commit.
 #[track_caller]
 fn stalls(daemon: &Running, cause: &str, pg: &Postgres, redis: &Redis, id: u32) {
     daemon.until_logged(cause);
-    let before = pg.one("SELECT pg_current_wal_lsn()");
+    let before = position(pg);
     commit(pg, redis, id);
-    holds_for(Duration::from_millis(500), "nothing is confirmed", || {
-        pg.one(&format!("SELECT confirmed_flush_lsn <= '{before}' FROM pg_replication_slots")) == "t"
-    });
+    holds_for(Duration::from_millis(500), "nothing is confirmed", || (Lsn(1)..=before).contains(&confirmed(pg)));
     assert_eq!(daemon.get("/readyz").0, 503);
     assert!(daemon.is_running());
 }

@@ -1,4 +1,5 @@
 use super::{commit, stalls, until_deleted};
+use crate::scenario::FOREIGN;
 use crate::support::process::Process;
 use crate::support::{ITEM_RULE, ITEM_TABLE, fixture, fixture_with};
 
@@ -24,7 +25,7 @@ fn the_daemon_needs_only_login_replication_and_the_printed_grants() {
     let daemon = app.start();
     commit(&pg, &redis, 1);
     app.run(&["wait"]).ok();
-    assert_eq!(redis.keys(), ["bystander"]);
+    assert_eq!(redis.keys(), [FOREIGN]);
     redis.seed(&["item:2"]);
     pg.sql("TRUNCATE item");
     until_deleted(&redis, 2);

@@ -20,6 +20,7 @@ fn a_mistake_in_the_file_gets_its_place_its_cause_and_status_2() {
         ("status", "\"hunter2\"", "hunter2", "config.toml:7:12", "password = ***"),
         ("run", "password", "pasword", "config.toml:7:1", "did you mean `password`?"),
         ("run", "/app\"", "/app?sslmode=maybe\"", "config.toml:2:7", "sslmode"),
+        ("run", "/app\"", "/app\"\npassword_file = 'secret'", "config.toml:2:7", "both a password and"),
         ("run", "app:", "${DB_USER}:", "config.toml:2:7", "DB_USER is not set"),
     ] {
         app.write("config.toml", good.replace(right, wrong));

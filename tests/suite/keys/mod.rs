@@ -37,7 +37,7 @@ impl<const REGIONS: usize> Rig<REGIONS> {
 }
 
 fn start_without_sweep(app: &App) -> Running {
-    app.configure("delivery.sweep_after = 'off'");
+    app.configure(NO_SWEEP);
     app.setup();
     app.start()
 }

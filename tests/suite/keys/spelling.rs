@@ -59,10 +59,7 @@ fn values_are_spelled_as_documented_whatever_the_settings() {
 }
 
 fn encoded(encoding: &str, schema: &str, toml: &str) -> Rig {
-    let (pg, redis) = (Postgres::start_encoded(encoding), Redis::start());
-    pg.sql(schema);
-    let app = App::new(&pg.url(), &[redis.url()], toml);
-    Rig::run((pg, [redis], app))
+    Rig::run(fixture_in(Postgres::start_encoded(encoding), schema, toml))
 }
 
 #[test]
@@ -85,7 +82,10 @@ fn keys_from_a_latin1_database_are_utf8() {
 fn keys_from_a_sql_ascii_database_are_its_bytes() {
     let rig = encoded(
         "SQL_ASCII",
-        "CREATE TABLE t (k text PRIMARY KEY, unused text)",
+        // Names can be any bytes there too.
+        r"CREATE TABLE t (k text PRIMARY KEY, unused text) PARTITION BY LIST (k);
+          DO $$ BEGIN EXECUTE format('CREATE TABLE %1$I PARTITION OF t DEFAULT; ALTER TABLE t RENAME unused TO %1$I',
+                                     E'caf\xe9'); END $$",
         "outbox.prefixes = ['r:']\n[[table]]\nname = 't'\nkeys = ['k:{k|lower}']",
     );
     let mut redis = rig.regions[0].connect();
@@ -95,4 +95,5 @@ fn keys_from_a_sql_ascii_database_are_its_bytes() {
     rig.pg.sql(r"INSERT INTO t VALUES (E'A\xe9', NULL), ('É', E'\xff'); SELECT pgsqueal.invalidate(E'r:\xe9')");
     settle(&rig.app);
     assert_eq!(rig.regions[0].keys(), ["k:other"]);
+    rig.app.run(&["check"]).ok();
 }

@@ -3,7 +3,9 @@ use super::Rig;
 #[test]
 fn every_template_form_deletes_its_keys_and_truncate_purges_them() {
     let rig: Rig = Rig::start(
-        "CREATE TABLE t (id int PRIMARY KEY, email text, tags text[], grid bool[], codes char(4)[], doc jsonb, raw json);
+        "CREATE DOMAIN route AS int[];
+         CREATE TABLE t (id int PRIMARY KEY, email text, tags text[], grid bool[], codes char(4)[], doc jsonb, raw json,
+                         routes route[]);
          ALTER TABLE t REPLICA IDENTITY FULL",
         r#"[[table]]
         name = "t"
@@ -11,6 +13,7 @@ fn every_template_form_deletes_its_keys_and_truncate_purges_them() {
           "mail:{email|trim|lower|default:none}", "url:{email|upper|urlencode}", "md5:{'id={id}'|md5}", "sha1:{id|sha1}",
           "sha256:{id|sha256}", "tag:{tags[]}", "flag:{grid[]}", "code:{codes[]}", "handle:{doc->handle}",
           "sku:{doc->items[]->sku}", "raw:{raw->n}", "hot:{id}:{0..2}", "{'v3','v4'}:t:{id}", "cart:{{{id}}}",
+          "last:{doc->items->-2->sku}", "route:{routes[]}",
         ]"#,
     );
     let hashes = rig.pg.column(
@@ -33,17 +36,21 @@ fn every_template_form_deletes_its_keys_and_truncate_purges_them() {
         "sku:1",
         "sku:two",
         "raw:1.50",
+        "last:two",
+        "route:{1,2}",
     ];
-    let foreign = ["hot:7:3", "v5:t:7", "cart:7", "flag:t", "md5:index", "url:a:b"];
+    let foreign = ["hot:7:3", "v5:t:7", "cart:7", "flag:t", "md5:index", "url:a:b", "route:lock"];
     let (of_row, others) = ([&by_id[..], &by_value].concat(), [&foreign[..], &["tag:", "tag:z", "hot:8:0"]].concat());
 
     rig.deletes(
         r#"INSERT INTO t VALUES (7, ' Éa@x.io', ARRAY['a', 'b, "c"\', NULL, 'NULL', '*'], '[0:1][1:1]={{t},{f}}', '{ab}',
-           '{"handle": "z\"ed", "items": [{"sku": 1}, {"sku": "two"}, {}]}', '{"n" : 1.50}')"#,
+           '{"handle": "z\"ed", "items": [{"sku": 1}, {"sku": "two"}, {}]}', '{"n" : 1.50}',
+           '{"{1,2}"}')"#,
         &of_row,
         &[&others[..], &["mail:none"]].concat(),
     );
-    let emptied = "UPDATE t SET email = NULL, tags = '{new}', grid = NULL, codes = '{}', doc = 'null', raw = NULL";
+    let emptied =
+        "UPDATE t SET email = NULL, tags = '{new}', grid = NULL, codes = '{}', doc = 'null', raw = NULL, routes = NULL";
     rig.deletes(emptied, &[&of_row[..], &["mail:none", "tag:new"]].concat(), &others);
     rig.deletes("DELETE FROM t", &[&by_id[..], &["mail:none", "tag:new"]].concat(), &by_value);
     rig.deletes("TRUNCATE t", &of_row, &foreign);

@@ -132,7 +132,7 @@ fn an_insert_clears_a_cached_miss_and_a_stopped_daemon_is_bypassed() {
 #[test]
 fn the_python_and_node_readers_follow_the_protocol() {
     let (pg, [redis], app) = fixture();
-    app.configure("delivery.sweep_after = 'off'");
+    app.configure(NO_SWEEP);
     let _daemon = app.start();
     let (root, cache) = (env!("CARGO_MANIFEST_DIR"), connect(redis.url().parse().unwrap(), options()));
     for (id, (program, script)) in (1..).zip([("python3", "python/reader.py"), ("node", "node/reader.mjs")]) {

@@ -14,7 +14,9 @@ use tokio::runtime::Runtime;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use crate::support::{App, ITEM_RULE, ITEM_TABLE, Postgres, Proxy, Redis, fixture, fixture_with, holds_for, until};
+use crate::support::{
+    App, ITEM_RULE, ITEM_TABLE, NO_SWEEP, Postgres, Proxy, Redis, fixture, fixture_with, holds_for, until,
+};
 use crate::topologies::servers::Servers;
 
 static RUNTIME: LazyLock<Runtime> =

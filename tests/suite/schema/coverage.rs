@@ -30,7 +30,7 @@ fn a_replaced_table_is_purged_and_not_fresh_until_setup_has_published_it() {
     watched.cache.seed(&stale);
     watched.app.setup();
     watched.cache.until_gone(&stale);
-    until_fresh(&daemon);
+    daemon.until_fresh();
     watched.deletes("INSERT INTO retired VALUES (2); INSERT INTO swapped VALUES (3)", &["swapped:3"]);
     assert_eq!(watched.cache.keys(), ["canary:999", "dropped:lock", "remade:lock"]);
 }
@@ -43,7 +43,7 @@ fn survives_edits_of_the_publication(pg: Postgres) {
     watched.pg.sql("ALTER PUBLICATION pgsqueal SET (publish = 'insert')");
     watched.until_not_fresh(&daemon, "does not send every INSERT, UPDATE, DELETE and TRUNCATE");
     watched.purges("item:1", || watched.app.setup());
-    until_fresh(&daemon);
+    daemon.until_fresh();
 
     // Version 18 goes on streaming without the publication, and earlier ones fail at this point for ever.
     watched.purges("item:1", || {
@@ -61,7 +61,7 @@ fn survives_edits_of_the_publication(pg: Postgres) {
     watched.app.setup();
     let daemon = watched.app.start();
     watched.cache.until_gone(&["item:2"]);
-    until_fresh(&daemon);
+    daemon.until_fresh();
     watched.deletes("DELETE FROM item", &["item:1", "item:2"]);
     assert_eq!(watched.cache.keys(), ["item:lock"]);
 }
@@ -98,7 +98,24 @@ fn a_renamed_key_column_is_reported_and_its_rule_purged() {
     watched.until_not_fresh(&daemon, "has no column");
 
     watched.purges("item:999", || watched.pg.sql("ALTER TABLE item RENAME item_id TO id"));
-    until_fresh(&daemon);
+    daemon.until_fresh();
     watched.deletes("DELETE FROM item", &["item:1"]);
     assert_eq!(watched.cache.keys(), ["item:lock"]);
+}
+
+#[test]
+fn a_label_that_when_names_is_missed_after_a_rename_and_refused_by_setup() {
+    let schema = "CREATE TYPE state AS ENUM ('draft', 'live'); CREATE TABLE post (id int PRIMARY KEY, state state);";
+    let rule = "[[table]]\nname = 'post'\nkeys = [{ key = 'post:{id}', when = { state = 'Live' } }]";
+    let watched = Watched::new(Postgres::start(), schema, rule);
+    let daemon = watched.run();
+    watched.cache.seed(&["post:lock"]);
+    watched.pg.sql("ALTER TYPE state RENAME VALUE 'live' TO 'alive'");
+    watched.until_not_fresh(&daemon, "has no label \"Live\"");
+    watched.app.run(&["setup"]).fails(2, "did you mean `alive`?");
+
+    watched.purges("post:1", || watched.pg.sql("ALTER TYPE state RENAME VALUE 'alive' TO 'live'"));
+    daemon.until_fresh();
+    watched.deletes("INSERT INTO post VALUES (2, 'live')", &["post:2"]);
+    assert_eq!(watched.cache.keys(), ["post:lock"]);
 }

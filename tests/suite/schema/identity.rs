@@ -48,7 +48,7 @@ fn a_stored_generated_column_makes_keys_on_18_and_a_new_expression_purges() {
         "ALTER TABLE item ALTER slug SET EXPRESSION AS (upper(name)); ALTER TABLE total ALTER twice SET EXPRESSION AS (id * 3)",
     );
     watched.cache.until_gone(&["slug:other", "total:1"]);
-    until_fresh(&daemon);
+    daemon.until_fresh();
     assert_eq!(watched.cache.keys(), ["item:lock"]);
 }
 

@@ -7,6 +7,12 @@ type Case = (&'static str, &'static str, &'static str);
 
 const WITH_ENUM: &str = "CREATE TYPE @_mood AS ENUM ('sad'); CREATE DOMAIN @_moods AS @_mood[];
                          CREATE TABLE @ (id int PRIMARY KEY, moods @_moods);";
+const WITH_COMPOSITE: &str = "
+    CREATE TYPE @_mood AS ENUM ('sad'); CREATE TYPE @_span AS RANGE (subtype = @_mood);
+    CREATE TYPE @_inner AS (span @_span, n int); CREATE TYPE @_outer AS (parts @_inner[]);
+    CREATE TABLE @ (id int PRIMARY KEY, whole @_outer);";
+const WITH_NESTED_ARRAY: &str = "CREATE TYPE @_mood AS ENUM ('sad'); CREATE DOMAIN @_moods AS @_mood[];
+                                 CREATE TABLE @ (id int PRIMARY KEY, days @_moods[]);";
 const WITH_CHILD: &str =
     "CREATE TABLE @ (id int PRIMARY KEY, n int); CREATE TABLE @_1 (PRIMARY KEY (id)) INHERITS (@);";
 const WITH_FAST_DEFAULT: &str = "CREATE TABLE @ (id int PRIMARY KEY); INSERT INTO @ VALUES (1);
@@ -27,6 +33,11 @@ const CHANGE_ROWS: &[Case] = &[
     ("new_key_type", PLAIN, "ALTER TABLE @ ALTER id TYPE uuid USING md5(id::text)::uuid"),
     ("column_swapped", PLAIN, "ALTER TABLE @ ADD m int\nALTER TABLE @ DROP n\nALTER TABLE @ RENAME m TO n"),
     ("label_renamed", WITH_ENUM, "ALTER TYPE @_mood RENAME VALUE 'sad' TO 'blue'"),
+    ("nested_label_renamed", WITH_NESTED_ARRAY, "ALTER TYPE @_mood RENAME VALUE 'sad' TO 'blue'"),
+    ("inner_label_renamed", WITH_COMPOSITE, "ALTER TYPE @_mood RENAME VALUE 'sad' TO 'blue'"),
+    ("attribute_added", WITH_COMPOSITE, "ALTER TYPE @_outer ADD ATTRIBUTE m int"),
+    ("attribute_dropped", WITH_COMPOSITE, "ALTER TYPE @_inner DROP ATTRIBUTE n"),
+    ("attribute_renamed", WITH_COMPOSITE, "ALTER TYPE @_inner RENAME ATTRIBUTE n TO m"),
     ("republished", PLAIN, "ALTER PUBLICATION pgsqueal DROP TABLE @; ALTER PUBLICATION pgsqueal ADD TABLE @"),
     ("detached", PARTITIONED, "ALTER TABLE @ DETACH PARTITION @_1"),
     ("detached_concurrently", PARTITIONED, "ALTER TABLE @ DETACH PARTITION @_1 CONCURRENTLY"),
@@ -80,6 +91,7 @@ const HARMLESS: &[Case] = &[
     ("vacuumed_parts", PARTITIONED, "VACUUM FULL @"),
     ("clustered", PLAIN, "CLUSTER @ USING @_pkey"),
     ("label_added", WITH_ENUM, "ALTER TYPE @_mood ADD VALUE 'glad' BEFORE 'sad'"),
+    ("type_renamed", WITH_COMPOSITE, "ALTER TYPE @_inner RENAME TO @_part; ALTER TYPE @_mood ADD VALUE 'glad'"),
     ("leaf_renamed", PARTITIONED, "ALTER TABLE @_1 RENAME TO @_first"),
     ("leaf_created", PARTITIONED, "CREATE TABLE @_3 PARTITION OF @ DEFAULT\nINSERT INTO @ VALUES (200)"),
     (
@@ -135,7 +147,7 @@ fn migrations_made_while_the_daemon_was_down_are_judged_alike() {
     watched.ring();
     let daemon = watched.app.start();
     watched.cache.until_gone(&["canary:0"]);
-    until_fresh(&daemon);
+    daemon.until_fresh();
     assert_only_changed_tables_were_purged(&watched);
 }
 
@@ -150,7 +162,7 @@ fn a_partition_that_came_and_went_before_the_first_run_purges_its_table() {
     migrate(&watched, &[FLEETING]);
     let daemon = watched.app.start();
     watched.cache.until_gone(&["fleeting:999"]);
-    until_fresh(&daemon);
+    daemon.until_fresh();
     assert_eq!(watched.cache.keys(), ["bystander:1", "canary:1", "fleeting:lock"]);
 }
 

@@ -8,8 +8,6 @@ mod partitions;
 use crate::support::product::Running;
 use crate::support::*;
 
-/// Keys can then be cached again as soon as they are gone.
-const NO_SWEEP: &str = "delivery.sweep_after = 'off'\n";
 const PLAIN: &str = "CREATE TABLE @ (id int PRIMARY KEY, slug varchar(20) NOT NULL DEFAULT '', n int);";
 const PARTITIONED: &str = "
     CREATE TABLE @ (id int PRIMARY KEY, slug text NOT NULL DEFAULT '', n int) PARTITION BY RANGE (id);
@@ -25,16 +23,15 @@ struct Watched {
 
 impl Watched {
     fn new(pg: Postgres, schema: &str, rules: &str) -> Self {
-        pg.sql(&(PLAIN.replace('@', "canary") + schema));
-        let cache = Redis::start();
-        let app = App::new(&pg.url(), &[cache.url()], &format!("{NO_SWEEP}{}{rules}", by_id("canary")));
+        let toml = format!("{NO_SWEEP}{}{rules}", by_id("canary"));
+        let (pg, [cache], app) = fixture_in(pg, &(PLAIN.replace('@', "canary") + schema), &toml);
         Self { pg, cache, app }
     }
 
     fn run(&self) -> Running {
         self.app.setup();
         let daemon = self.app.start();
-        until_fresh(&daemon);
+        daemon.until_fresh();
         daemon
     }
 
@@ -54,10 +51,7 @@ impl Watched {
     #[track_caller]
     fn until_not_fresh(&self, daemon: &Running, cause: &str) {
         self.hurry();
-        daemon.until(&format!("/fresh names {cause:?}"), || {
-            let (status, body) = daemon.get("/fresh");
-            status == 503 && body.contains(cause)
-        });
+        daemon.until_answers("/fresh", 503, cause);
     }
 
     /// Waits until all that earlier DDL can cause has been done.
@@ -66,7 +60,7 @@ impl Watched {
         self.ring();
         self.hurry();
         self.cache.until_gone(&["canary:0"]);
-        until_fresh(daemon);
+        daemon.until_fresh();
     }
 
     /// Checks that a write deletes exactly these keys, and purges nothing.
@@ -91,9 +85,4 @@ impl Watched {
 
 fn by_id(table: &str) -> String {
     format!("[[table]]\nname = '{table}'\nkeys = ['{table}:{{id}}']\n")
-}
-
-#[track_caller]
-fn until_fresh(daemon: &Running) {
-    daemon.until("every region is fresh", || daemon.get("/fresh").0 == 200);
 }

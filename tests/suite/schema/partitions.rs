@@ -28,7 +28,7 @@ fn every_leaf_answers_to_its_roots_rules() {
     assert_eq!(watched.cache.keys(), ["animal:999", "item:999", "item:lock"]);
 
     watched.purges("item:999", || watched.pg.sql("TRUNCATE item_odd"));
-    until_fresh(&daemon);
+    daemon.until_fresh();
     assert_eq!(watched.cache.keys(), ["animal:999", "item:lock"]);
 }
 
@@ -51,7 +51,7 @@ fn an_unlogged_leaf_or_a_new_child_is_reported_until_its_repair_purges() {
     assert!(watched.cache.exists("animal:1"));
     watched.app.setup();
     watched.cache.until_gone(&["animal:1"]);
-    until_fresh(&daemon);
+    daemon.until_fresh();
     watched.deletes("UPDATE cat SET n = 1", &["animal:1"]);
     assert_eq!(watched.cache.keys(), ["item:lock"]);
 }

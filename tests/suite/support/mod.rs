@@ -18,6 +18,9 @@ pub use self::waiting::{holds_for, until, until_within};
 
 pub const ITEM_TABLE: &str = "CREATE TABLE item (id int PRIMARY KEY, slug text, n int); CREATE TABLE noise (t text);";
 pub const ITEM_RULE: &str = "[[table]]\nname = 'item'\nkeys = ['item:{id}']\n";
+/// Keys can then be cached again as soon as they are gone.
+pub const NO_SWEEP: &str = "delivery.sweep_after = 'off'\n";
+pub const SHORT_SWEEP: &str = "delivery.sweep_after = '100ms'\n";
 
 /// The empty table `item` under the rule `item:{id}`, set up: `let (pg, [a, b], app) = fixture();`
 pub fn fixture<const REGIONS: usize>() -> (Postgres, [Redis; REGIONS], App) {
@@ -28,7 +31,11 @@ pub fn fixture<const REGIONS: usize>() -> (Postgres, [Redis; REGIONS], App) {
 
 /// Servers and a configuration for this schema and these rules, not yet set up.
 pub fn fixture_with<const REGIONS: usize>(schema: &str, toml: &str) -> (Postgres, [Redis; REGIONS], App) {
-    let pg = Postgres::start();
+    fixture_in(Postgres::start(), schema, toml)
+}
+
+/// The same in a server that the caller has started.
+pub fn fixture_in<const REGIONS: usize>(pg: Postgres, schema: &str, toml: &str) -> (Postgres, [Redis; REGIONS], App) {
     pg.sql(schema);
     let regions = std::array::from_fn(|_| Redis::start());
     let app = App::new(&pg.url(), &regions.each_ref().map(Redis::url), toml);

@@ -166,6 +166,20 @@ impl Running {
         self.until("the daemon is ready", || self.get("/readyz").0 == 200);
     }
 
+    #[track_caller]
+    pub fn until_fresh(&self) {
+        self.until_answers("/fresh", 200, "fresh");
+    }
+
+    /// Waits for this status, with `text` in the body.
+    #[track_caller]
+    pub fn until_answers(&self, path: &str, status: u16, text: &str) {
+        self.until(&format!("{path} answers {status} with {text:?}"), || {
+            let answer = self.get(path);
+            answer.0 == status && answer.1.contains(text)
+        });
+    }
+
     /// SIGTERM, and checks that it exits with 0.
     #[track_caller]
     pub fn stop(&self) {

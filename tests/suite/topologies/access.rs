@@ -73,8 +73,8 @@ fn a_wrong_password_holds_up_only_its_region_and_a_rotated_one_is_read_again() {
 
     write(&pg, 1);
     a.until_gone(&["item:1"]);
-    until_troubled(&daemon, "b", "wrong password");
-    until("a is fresh", || daemon.get("/fresh?region=a").0 == 200);
+    daemon.until_answers("/fresh?region=b", 503, "wrong password");
+    daemon.until_answers("/fresh?region=a", 200, "fresh");
     let mut shown = app.run(&["check"]).fails(1, "wrong password") + &daemon.get("/status").1;
     let status = app.run(&["status"]).text();
     assert!(status.contains("wrong password") && b.exists("item:1"), "{status}");

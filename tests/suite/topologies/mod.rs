@@ -14,9 +14,9 @@ use std::time::Duration;
 
 use self::servers::Servers;
 use crate::scenario::{FOREIGN, UNCHANGED, confirmed, position, settle, write};
-use crate::support::product::Running;
 use crate::support::{
-    App, ITEM_RULE, ITEM_TABLE, Postgres, Proxy, Redis, fixture, fixture_with, holds_for, process, until,
+    App, ITEM_RULE, ITEM_TABLE, NO_SWEEP, Postgres, Proxy, Redis, SHORT_SWEEP, fixture, fixture_with, holds_for,
+    process, until,
 };
 
 /// `item` with this many rows, set up for one region on these servers.
@@ -24,7 +24,7 @@ fn fixture_on(servers: &Servers, rows: u64) -> (Postgres, App) {
     let (pg, [], app) = fixture_with(ITEM_TABLE, ITEM_RULE);
     pg.sql(&format!("INSERT INTO item SELECT generate_series(1, {rows}), '', 0"));
     app.configure_region("a", &servers.toml());
-    app.configure("delivery.sweep_after = '100ms'");
+    app.configure(SHORT_SWEEP);
     app.setup();
     (pg, app)
 }
@@ -49,12 +49,4 @@ fn update_throughout(pg: &Postgres, rows: u64, event: impl FnOnce()) {
         drop(running);
     });
     pg.sql(&format!("UPDATE item SET n = n + 1 WHERE id >= {}", next.into_inner()));
-}
-
-#[track_caller]
-fn until_troubled(daemon: &Running, region: &str, cause: &str) {
-    daemon.until(&format!("/fresh blames {cause:?}"), || {
-        let (status, body) = daemon.get(&format!("/fresh?region={region}"));
-        status == 503 && body.contains(cause)
-    });
 }

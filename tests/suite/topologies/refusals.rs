@@ -51,7 +51,7 @@ fn a_demoted_primary_that_keeps_its_sockets_is_left_for_the_new_one() {
     new.call::<()>(&["REPLICAOF", "NO", "ONE"]);
     old.call::<()>(&["REPLICAOF", "127.0.0.1", &new.port.to_string()]);
     write(&pg, 1);
-    until_troubled(&daemon, "a", "READONLY");
+    daemon.until_answers("/fresh?region=a", 503, "READONLY");
     assert!(new.exists("item:1"));
 
     address.retarget(&new.port);
@@ -66,14 +66,14 @@ fn a_refused_delete_is_retried_while_the_checkpoint_waits_and_a_full_redis_refus
     let redis = &servers.nodes[0];
     let (pg, [], app) = fixture_with(ITEM_TABLE, "[[table]]\nname = 'item'\nkeys = ['item:{id}', 'page:{id}']");
     app.configure_region("a", &servers.toml());
-    app.configure("delivery.sweep_after = 'off'");
+    app.configure(NO_SWEEP);
     app.setup();
     redis.seed(&["item:31337", "page:31337", "item:2", UNCHANGED]);
     let daemon = app.start();
 
     write(&pg, 31337);
     let commit = position(&pg);
-    until_troubled(&daemon, "a", "ACL does not cover");
+    daemon.until_answers("/fresh?region=a", 503, "ACL does not cover");
     holds_for(Duration::from_millis(1500), "the slot keeps the commit", || confirmed(&pg) < commit);
     assert!(!daemon.log().contains(":31337"));
     redis.call::<()>(&["ACL", "SETUSER", "pgsqueal", "~page:*"]);
@@ -104,7 +104,7 @@ fn a_redis_that_is_loading_gets_its_deletes_afterwards() {
 
     thread::scope(|scope| {
         scope.spawn(|| redis.restart());
-        until_troubled(&daemon, "a", "LOADING");
+        daemon.until_answers("/fresh?region=a", 503, "LOADING");
         redis.call::<()>(&["CONFIG", "SET", "key-load-delay", "0"]);
     });
     redis.until_gone(&["item:1"]);
