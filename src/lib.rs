@@ -10,10 +10,12 @@
 //! | `observe` | what the daemon shows of itself: status, metrics, HTTP |
 //! | `postgres` | connecting, pgoutput, the catalog, the checkpoint table |
 //! | `journal` | the local record of batches |
+//! | `ownership`, `purge` | the keys that the configuration owns in a region, and their removal |
 //! | `config` | the TOML file, checked |
 //! | `rules` | templates: rows to keys, and the keys that a rule owns; no I/O |
 //! | `cache` | the readers' library |
 //! | `region` | Redis: standalone, Sentinel and Cluster |
+//! | `batch`, `marker`, `lsn`, `failure`, `retry` | the types that all of them share |
 
 pub mod cache;
 pub mod failure;

@@ -7,10 +7,12 @@
 //! slot confirmation <- ledger <- the lanes' positions
 //! ```
 
+mod admission;
 mod backlog;
 pub mod decode;
 mod feed;
 mod fence;
+mod gaps;
 mod lane;
 mod ledger;
 mod lock;
@@ -34,7 +36,6 @@ use self::recovery::Finding;
 use self::term::{End, Lanes, Term};
 use crate::config::Config;
 use crate::failure::{Failure, Kind, Result};
-use crate::journal;
 use crate::lsn::Lsn;
 use crate::observe::{self, Board, Incident, Role};
 use crate::postgres::server::Facts;
@@ -108,7 +109,7 @@ struct Instance {
 
 impl Instance {
     fn new(config: Config) -> Result<Self> {
-        refuse_newer_journal(&config)?;
+        admission::refuse_newer_journal(&config)?;
         let config = Arc::new(config);
         let board = Board::new(config.clone());
         if let Some(listen) = config.http.listen {
@@ -173,7 +174,7 @@ impl Instance {
             None => {
                 let sql = config.postgres.address.primary().await?;
                 if !self.admitted {
-                    recovery::admit(&sql, &config).await?;
+                    admission::admit(&sql, &config).await?;
                     self.admitted = true;
                 }
                 board.set_system_id(Facts::read(&sql).await?.system_id);
@@ -218,16 +219,8 @@ impl Instance {
             )
             .fix("restart it"));
         }
-        refuse_newer_journal(&config)?;
-        recovery::admit(&config.postgres.address.primary().await?, &config).await?;
+        admission::refuse_newer_journal(&config)?;
+        admission::admit(&config.postgres.address.primary().await?, &config).await?;
         Ok(config)
-    }
-}
-
-/// Any other trouble with the journal is reported while the deletes go on.
-fn refuse_newer_journal(config: &Config) -> Result<()> {
-    match journal::Reader::open(&config.journal.path) {
-        Err(failure) if failure.kind == Kind::Refused => Err(failure),
-        _ => Ok(()),
     }
 }

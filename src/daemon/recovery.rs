@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
+use super::gaps::Evidence;
 use super::watch;
-use crate::config::{Config, OnFailover};
-use crate::failure::{Failure, Kind, Result};
-use crate::journal::{self, Origin};
+use crate::config::Config;
+use crate::failure::{Failure, Result};
+use crate::journal;
 use crate::lsn::Lsn;
 use crate::observe::{Board, Incident, Role};
 use crate::ownership;
-use crate::postgres::catalog::{Catalog, FaultKind};
+use crate::postgres::catalog::Catalog;
 use crate::postgres::checkpoint::{self, Checkpoint, OwedPurge, TargetRecord};
 use crate::postgres::connect::{Sql, timely};
 use crate::postgres::server::Facts;
@@ -35,33 +36,6 @@ pub enum Finding {
     Undecodable(Failure),
     /// A marker has seen a later checkpoint than the table holds.
     Restored,
-}
-
-/// Refuses a configuration that this database cannot serve. A table that broke under rules already in use is no
-/// reason to stop: the other tables' keys would go stale too.
-pub async fn admit(sql: &Sql, config: &Config) -> Result<()> {
-    Facts::read(sql).await?.require_logical_decoding()?;
-    let checkpoint = Checkpoint::read(sql, &config.postgres.slot).await?;
-    let in_use = |table: &str, rule: &str| {
-        let mut records =
-            checkpoint.iter().flat_map(|checkpoint| checkpoint.regions.values()).flat_map(|region| &region.targets);
-        records.any(|record| record.target.table == table && record.target.rule == rule)
-    };
-    let catalog = Catalog::load(sql, config).await?;
-    let refused = catalog.faults().iter().find(|fault| {
-        let table = &config.tables[fault.table];
-        let is_new = || !table.rules.iter().all(|rule| in_use(&table.name.to_string(), rule.text()));
-        match fault.kind {
-            FaultKind::Identity => true,
-            FaultKind::Missing => is_new(),
-            FaultKind::Unpublished => checkpoint.is_some() && is_new(),
-        }
-    });
-    match refused.map(|fault| fault.failure.clone()) {
-        Some(failure) if failure.kind == Kind::Usage => Err(failure),
-        Some(failure) => Err(Failure { kind: Kind::Refused, ..failure }),
-        None => Checkpoint::require(sql, &config.postgres.slot).await.map(drop),
-    }
 }
 
 /// `sql` holds the lock.
@@ -167,60 +141,12 @@ async fn save(next: &mut Checkpoint, stored: &mut Checkpoint, sql: &Sql, slot: &
 
 /// The counter that the journal saw last and the end of its record, if it is this slot's and can be read.
 async fn journal_state(config: &Config, facts: &Facts) -> Option<(u64, Lsn)> {
-    let (folder, ours) =
-        (config.journal.path.clone(), Origin { system_id: facts.system_id, slot: config.postgres.slot.clone() });
+    let (folder, slot, system_id) = (config.journal.path.clone(), config.postgres.slot.clone(), facts.system_id);
     let read = tokio::task::spawn_blocking(move || {
-        let journal = journal::Reader::open(&folder).ok()??;
-        let (_, counter) = journal.origin().ok()?.filter(|(origin, _)| *origin == ours)?;
-        Some((counter, journal.ranges().ok()?.pop().map_or(Lsn::ZERO, |range| range.end)))
+        let journal = journal::Reader::open_for(&folder, &slot, Some(system_id)).ok()??;
+        Some((journal.counter().ok()?, journal.ranges().ok()?.pop().map_or(Lsn::ZERO, |range| range.end)))
     });
     timeout(Duration::from_secs(3), read).await.ok()?.ok()?
-}
-
-struct Evidence<'a> {
-    stored: &'a Checkpoint,
-    facts: &'a Facts,
-    same_history: bool,
-    slot_position: Lsn,
-    unusable: Option<&'a str>,
-    journal: Option<(u64, Lsn)>,
-    marker_is_ahead: bool,
-    crashed: bool,
-    on_failover: &'a OnFailover,
-}
-
-impl Evidence<'_> {
-    /// The last checkpoints need not have reached the promoted standby, so a counter that went back proves nothing.
-    fn continues_after_failover(&self) -> bool {
-        self.stored.timeline != self.facts.timeline && matches!(self.on_failover, OnFailover::Continue)
-    }
-
-    fn gap(&self) -> Option<String> {
-        let Self { stored, facts, .. } = self;
-        let continues = self.continues_after_failover();
-        Some(if !self.same_history {
-            "this is another database system than the one that the checkpoint was written on".to_owned()
-        } else if stored.timeline != facts.timeline && !continues {
-            format!(
-                "the database has failed over or was recovered, from timeline {} to {}",
-                stored.timeline, facts.timeline
-            )
-        } else if let Some(cause) = self.unusable {
-            cause.to_owned()
-        } else if self.crashed && facts.commits_asynchronously {
-            "PostgreSQL crashed with synchronous_commit off, so readers may have cached commits that it lost".to_owned()
-        } else if continues {
-            return None;
-        } else if self.slot_position > stored.confirmed {
-            format!("the slot is at {}, ahead of the checkpoint at {}", self.slot_position, stored.confirmed)
-        } else if self.journal.is_some_and(|(counter, end)| counter > stored.counter || end > facts.inserted) {
-            "the database was restored: the journal has seen more than it holds".to_owned()
-        } else if self.marker_is_ahead {
-            "the database was restored: a region has seen a later checkpoint than it holds".to_owned()
-        } else {
-            return None;
-        })
-    }
 }
 
 /// Brings the regions and their targets in line with the configuration. What is new is owed a purge, since no one

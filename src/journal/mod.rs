@@ -5,15 +5,6 @@ mod file;
 mod reader;
 mod writer;
 
-use serde::{Deserialize, Serialize};
-
 pub use self::file::remove;
 pub use self::reader::{CatalogPurge, Range, Reader};
-pub use self::writer::{Group, Writer};
-
-/// Whose history a journal holds. Positions from another origin mean nothing.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Origin {
-    pub system_id: u64,
-    pub slot: String,
-}
+pub use self::writer::{Group, Origin, Writer};

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use memchr::memmem::Finder;
 use rusqlite::{Connection, OptionalExtension, Params};
 
-use super::Origin;
 use super::file::{self, SELECT_ENTRY};
 use crate::batch::{Commit, Entry, Seq, Timestamp};
 use crate::failure::{Failure, Result};
@@ -40,13 +39,23 @@ impl Reader {
         Ok(file::open_existing(folder)?.map(|connection| Self { connection, folder: folder.to_owned() }))
     }
 
-    /// Whose history this is, and the last checkpoint counter that it saw.
-    pub fn origin(&self) -> Result<Option<(Origin, u64)>> {
-        let read = |row: &rusqlite::Row| {
-            let system_id = row.get::<_, String>(0)?.parse().unwrap_or_default();
-            Ok((Origin { system_id, slot: row.get(1)? }, row.get::<_, i64>(2)?.cast_unsigned()))
-        };
-        Ok(self.connection.query_row("SELECT system_id, slot, counter FROM origin", [], read).optional()?)
+    /// Like `open`, but refuses the history of another slot, or of another database system than the one given.
+    pub fn open_for(folder: &Path, slot: &str, system_id: Option<u64>) -> Result<Option<Self>> {
+        let Some(reader) = Self::open(folder)? else { return Ok(None) };
+        let sql = "SELECT slot = ? AND system_id = coalesce(?, system_id) FROM origin";
+        let origin = (slot, system_id.map(|id| id.to_string()));
+        match reader.connection.query_row(sql, origin, |row| row.get(0)).optional()? {
+            None => Ok(None),
+            Some(true) => Ok(Some(reader)),
+            Some(false) => {
+                Err(Failure::refused(format!("the journal in {} is of another database or slot", folder.display())))
+            }
+        }
+    }
+
+    /// The last checkpoint counter that the journal has seen.
+    pub fn counter(&self) -> Result<u64> {
+        Ok(self.connection.query_row("SELECT counter FROM origin", [], |row| row.get(0).map(i64::cast_unsigned))?)
     }
 
     pub fn bytes(&self) -> u64 {

@@ -3,11 +3,17 @@
 use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior, params};
 
 use super::file::{self, CORRUPT, PAGE};
-use super::{CatalogPurge, Origin, Range, Reader};
+use super::{CatalogPurge, Range, Reader};
 use crate::batch::{Entry, Seq, Timestamp};
 use crate::config;
 use crate::failure::{Failure, Result};
 use crate::lsn::Lsn;
+
+/// Whose history a journal holds. Positions from another origin mean nothing.
+pub struct Origin {
+    pub system_id: u64,
+    pub slot: String,
+}
 
 /// One write.
 pub struct Group {

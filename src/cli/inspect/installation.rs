@@ -105,14 +105,8 @@ fn slot_trouble(name: &str, slot: Option<&Slot>) -> Option<Failure> {
 
 /// This host's journal, if it has recorded anything.
 pub fn open_journal(config: &Config, status: &Status) -> Result<Option<Reader>> {
-    let Some(reader) = Reader::open(&config.journal.path)? else { return Ok(None) };
-    let Some((origin, _)) = reader.origin()? else { return Ok(None) };
-    let same_system = status.postgres.system_id.as_ref().is_none_or(|id| *id == origin.system_id.to_string());
-    if !same_system || origin.slot != config.postgres.slot {
-        let folder = config.journal.path.display();
-        return Err(Failure::refused(format!("the journal in {folder} is that of another database or slot")));
-    }
-    Ok(Some(reader))
+    let system_id = status.postgres.system_id.as_ref().and_then(|id| id.parse().ok());
+    Reader::open_for(&config.journal.path, &config.postgres.slot, system_id)
 }
 
 /// Whether this host's journal has all that the daemon had read. It is written after the deletes, so this waits a little.

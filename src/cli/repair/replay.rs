@@ -10,7 +10,7 @@ use super::scope::{Counts, Options, Scope};
 use crate::batch::{Entry, Timestamp};
 use crate::config::{Config, Region};
 use crate::failure::{Failure, Result};
-use crate::journal::{Origin, Range, Reader};
+use crate::journal::{Range, Reader};
 use crate::lsn::Lsn;
 use crate::postgres::checkpoint::Checkpoint;
 use crate::postgres::server::{self, Facts};
@@ -128,15 +128,9 @@ async fn find_span(
     let uncovered = |cause: String| {
         Failure::refused(cause).fix("replay on the host that has the range, or add --purge-gap to purge instead")
     };
-    let journal = Reader::open(folder)
+    let journal = Reader::open_for(folder, &config.postgres.slot, primary.map(|primary| primary.facts.system_id))
         .map_err(|failure| if failure.fix.is_some() { failure } else { uncovered(failure.cause) })?;
     let journal = journal.ok_or_else(|| uncovered(format!("there is no journal in {}", folder.display())))?;
-    let ours = |origin: Origin| {
-        origin.slot == config.postgres.slot && primary.is_none_or(|primary| primary.facts.system_id == origin.system_id)
-    };
-    if !journal.origin()?.is_some_and(|(origin, _)| ours(origin)) {
-        return Err(uncovered(format!("the journal in {} is of another database or slot", folder.display())));
-    }
     let present = primary.filter(|primary| primary.is_streaming).map(|primary| primary.facts.inserted);
     let (wanted, began) = (present.map(|present| to.unwrap_or(present)), Instant::now());
     while journal.ranges()?.last().map(|range| range.end) < wanted && began.elapsed() < CATCH_UP {
