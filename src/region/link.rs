@@ -1,8 +1,8 @@
 //! The connections to one region, and the routing of a command to the node that has its key.
 
 use std::collections::HashMap;
-use std::sync::{Arc, RwLock};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, RwLock};
+use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::future::join_all;
@@ -20,6 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// A key in a moving slot takes two redirections. After that the nodes disagree, and gossip needs a moment.
 const PROMPT_HOPS: usize = 3;
 const MAX_HOPS: usize = 8;
+const REDIAL_EVERY: Duration = Duration::from_secs(5);
 
 /// It never reconnects: after a failure the caller drops it and connects again, which resolves names, asks Sentinel
 /// and reads the secrets anew.
@@ -30,6 +31,7 @@ struct Shared {
     address: Address,
     sentinels: Option<Sentinels>,
     routes: RwLock<Routes>,
+    dialled: Mutex<Instant>,
 }
 
 impl Link {
@@ -51,7 +53,8 @@ impl Link {
                 (Routes::to(sentinels.primary().await?, dialer), Some(sentinels))
             }
         };
-        Ok(Self(Arc::new(Shared { address: address.clone(), sentinels, routes: RwLock::new(routes) })))
+        let (routes, dialled) = (RwLock::new(routes), Mutex::new(Instant::now()));
+        Ok(Self(Arc::new(Shared { address: address.clone(), sentinels, routes, dialled })))
     }
 
     pub async fn get(&self, key: &str) -> Result<Option<Vec<u8>>> {
@@ -166,6 +169,16 @@ impl Link {
             *self.0.address.last_seen.lock().unwrap() = self.routes(Routes::members);
         }
         Ok(())
+    }
+
+    /// True now and then for a lone server, where nothing else can tell us that its address has moved on.
+    pub(super) fn take_turn_to_redial(&self) -> bool {
+        let mut dialled = self.0.dialled.lock().unwrap();
+        let due = self.0.address.mode == Mode::Single && dialled.elapsed() >= REDIAL_EVERY;
+        if due {
+            *dialled = Instant::now();
+        }
+        due
     }
 
     pub fn is_cluster(&self) -> bool {

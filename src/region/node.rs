@@ -56,6 +56,11 @@ impl Node {
         Arc::new(Self { place, dialer, connection, broken, made: Instant::now(), last_heard })
     }
 
+    /// Another connection to the same place.
+    pub fn anew(&self) -> Arc<Self> {
+        Self::new(self.place.clone(), self.dialer.clone())
+    }
+
     /// The reply, which may be an error.
     pub async fn send(&self, command: &Cmd) -> Result<Value> {
         let mut connection = self.connection().await?;

@@ -5,11 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use tokio::time::timeout;
 
 use super::link::Link;
 use super::node::Node;
 use super::routes::Routes;
 use crate::failure::{Failure, Result};
+
+/// Keys that one SCAN looks at: under a millisecond of the server's time.
+pub(super) const SCAN_STEP: usize = 1000;
+const REDIAL_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Primary {
@@ -29,7 +34,21 @@ impl Link {
         let primaries = self.describe().await?;
         // With no Sentinel in reach, a primary that still has replicas has not been cut off along with us.
         self.consult_sentinels(primaries.iter().all(|primary| primary.info("connected_slaves") != Some("0"))).await?;
+        if self.take_turn_to_redial() {
+            self.check_address_leads_to(&primaries[0]).await?;
+        }
         Ok(primaries)
+    }
+
+    /// A name or a load balancer can send readers to a new server while our connection to the old one lives on.
+    /// If a second connection fails, the first is still the best that we have.
+    async fn check_address_leads_to(&self, ours: &Primary) -> Result<()> {
+        match timeout(REDIAL_PATIENCE, self.describe_one(ours.node.anew())).await {
+            Ok(Ok(found)) if found.info("run_id") != ours.info("run_id") => {
+                Err(ours.node.blame(Failure::passing("this address now leads to another server")))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) async fn describe(&self) -> Result<Vec<Primary>> {
@@ -113,6 +132,3 @@ impl Primary {
         self.node.ask(redis::cmd("SCAN").arg(cursor).arg("MATCH").arg(glob).arg("COUNT").arg(SCAN_STEP)).await
     }
 }
-
-/// Keys that one SCAN looks at: under a millisecond of the server's time.
-pub(super) const SCAN_STEP: usize = 1000;

@@ -38,6 +38,23 @@ fn check_names_a_wrong_mode_a_replica_and_a_wrong_login() {
 }
 
 #[test]
+fn an_address_that_moves_on_is_followed_although_the_old_server_still_takes_deletes() {
+    let ((pg, [old], app), new) = (fixture(), Redis::start());
+    let address = Proxy::to(&old.port);
+    app.configure_region("a", &format!("url = '{}'", address.redis_url()));
+    let daemon = app.start();
+    settle(&pg, &daemon, "a");
+
+    new.seed(&["item:1", FOREIGN]);
+    address.retarget(&new.port);
+    write(&pg, 1);
+    daemon.until_logged("now leads to another server");
+    new.until_gone(&["item:1"]);
+    settle(&pg, &daemon, "a");
+    assert_eq!(new.keys(), [FOREIGN]);
+}
+
+#[test]
 fn a_demoted_primary_that_keeps_its_sockets_is_left_for_the_new_one() {
     let (pg, [old], app) = fixture();
     let new = Redis::start_with(&["--replicaof", "127.0.0.1", &old.port.to_string()]);
