@@ -73,6 +73,14 @@ pub fn plain(contender: &Contender, shape: Shape, configuration: &str) -> Figure
     drain(&rig, contender, &[&rig.redis], shape.rows, || shape.update(&rig))
 }
 
+pub fn streamed(shape: Shape) -> Figures {
+    let rig = shape.rig();
+    rig.pg.sql("CREATE ROLE plain LOGIN REPLICATION");
+    rig.app.set_postgres(&rig.pg.url_as("plain"));
+    rig.app.env("PGSQUEAL_OWNER", &rig.pg.url());
+    updates(&rig, &[&rig.redis], shape)
+}
+
 pub fn eight_regions(shape: Shape) -> Figures {
     let (rig, more) = (shape.rig(), [(); 7].map(|()| Redis::start()));
     for (redis, name) in more.iter().zip('b'..) {

@@ -34,6 +34,8 @@ enum Workload {
     Idle,
     /// wide, with postgres.key_columns_only
     KeyColumns,
+    /// oltp, as a role with no temp_file_limit, for which a backlog is streamed
+    Streamed,
     /// oltp, to eight regions
     EightRegions,
     /// oltp, to a region 50 ms away
@@ -92,6 +94,7 @@ fn measure(workload: Workload, contender: &Contender, scale: f64) -> Figures {
         Workload::Race => live::race(contender),
         Workload::Idle => cost::idle(),
         Workload::KeyColumns => backlog::plain(contender, wide, "postgres.key_columns_only = true"),
+        Workload::Streamed => backlog::streamed(oltp),
         Workload::EightRegions => backlog::eight_regions(oltp),
         Workload::Far => backlog::far(oltp),
         Workload::Cluster => backlog::cluster(oltp),

@@ -24,6 +24,8 @@ pub struct Rig {
     pub pg: Postgres,
     pub redis: Redis,
     pub app: App,
+    /// SQL for the content of row `n`.
+    content: String,
 }
 
 impl Rig {
@@ -39,13 +41,13 @@ impl Rig {
             "wal_sender_timeout = 0",
         ]);
         pg.sql(include_str!("../../migrations/example/operational_records.sql"));
+        let content = format!("repeat(md5(n::text), {})", width / 32);
         pg.sql(&format!(
-            "INSERT INTO operational_records (id, content) SELECT n, repeat(md5(n::text), {}) FROM generate_series(1, {rows}) n",
-            width / 32
+            "INSERT INTO operational_records (id, content) SELECT n, {content} FROM generate_series(1, {rows}) n"
         ));
         let redis = Redis::start();
         let app = App::new(&pg.url(), &[redis.url()], RULE);
-        Self { pg, redis, app }
+        Self { pg, redis, app, content }
     }
 
     /// Starts the contender, and warms it up for a JIT's sake.
@@ -58,8 +60,9 @@ impl Rig {
             }
             Some(command) => self.start_peer(command),
         };
+        let content = &self.content;
         self.repeat(6000, &format!(
-            "INSERT INTO operational_records (id, content) SELECT {SPARE} + i * 5 + n, '' FROM generate_series(0, 4) n"
+            "INSERT INTO operational_records (id, content) SELECT {SPARE} + i * 5 + n, {content} FROM generate_series(0, 4) n"
         ));
         std::thread::sleep(Duration::from_secs(3));
         program

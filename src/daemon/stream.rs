@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use tokio::time::{Interval, MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::{Interval, MissedTickBehavior, interval, timeout};
 
 use super::backlog::{FULL_READ, Traffic};
 use super::decode::{Decoder, Next};
@@ -152,7 +152,7 @@ impl Stream {
                 return Ok(Pause::Fetched);
             }
             if reading.behind && last_read < FULL_READ {
-                sleep(self.traffic.pause()).await;
+                reading.changes.rest(self.traffic.pause()).await;
             }
             tokio::select! {
                 biased;

@@ -1,5 +1,7 @@
 //! Reading a slot's changes: as a stream, or a stretch of backlog at a time through SQL.
 
+use std::time::Duration;
+
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use postgres_protocol::message::frontend;
 
@@ -162,6 +164,10 @@ impl Changes {
     /// Reads from the socket once. Safe to cancel.
     pub async fn fill(&mut self) -> Result<usize> {
         self.wire.fill().await
+    }
+
+    pub async fn rest(&mut self, pause: Duration) {
+        self.wire.rest(pause).await;
     }
 
     /// The next event that has arrived whole.

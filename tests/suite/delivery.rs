@@ -12,7 +12,7 @@ use crate::support::*;
 fn each_kind_of_change_deletes_the_old_and_the_new_keys_in_every_region() {
     let rules = "[[table]]\nname = 'item'\nkeys = ['item:{id}', 'slug:{slug}']";
     let (pg, regions, app) = fixture_with::<2>(&format!("{ITEM_TABLE} ALTER TABLE item REPLICA IDENTITY FULL"), rules);
-    app.configure("delivery.sweep_after = 'off'");
+    app.configure(NO_SWEEP);
     app.setup();
     let daemon = app.start();
     let all = ["item:1", "item:2", "item:3", FOREIGN, "slug:new", "slug:old", "slug:other"];

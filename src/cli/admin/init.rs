@@ -7,14 +7,13 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use serde::Deserialize;
-use tokio_postgres::types::Json;
 
 use super::check::counted;
 use crate::cli::{ConfigPath, print};
 use crate::config::{Config, TableName, advice};
 use crate::failure::{Failure, Result};
-use crate::postgres::catalog::Catalog;
-use crate::postgres::connect::{Address, timely};
+use crate::postgres::catalog::{self, Catalog};
+use crate::postgres::connect::Address;
 use crate::region::{self, Credentials, Topology};
 use crate::rules::{literal, placeholder};
 
@@ -96,7 +95,8 @@ pub async fn run(args: Args) -> Result<()> {
     }
     let address = Address::parse(&args.postgres, None).map_err(|failure| failure.about("--postgres"))?;
     let sql = address.primary().await?;
-    let Json(all) = timely(sql.query_one(include_str!("init.sql"), &[&!args.tables.is_empty()])).await?.get(0);
+    let all =
+        catalog::ask(&sql, &include_str!("init.sql").replace("$1", &(!args.tables.is_empty()).to_string())).await?;
     let mut tables = choose(all, &args.tables)?;
 
     // What `setup` would refuse is commented out, so that the file works as it is.

@@ -3,19 +3,73 @@
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 use socket2::SockRef;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, UnixStream, lookup_host};
 
 use super::settings::{Host, Settings};
 use crate::failure::{Failure, Result};
 
-pub trait Duplex: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Duplex for T {}
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Sync + Unpin {
+    /// Until the next read or write, arriving bytes need not wake this thread.
+    fn mute(&mut self) {}
+}
 
 pub type Socket = Box<dyn Duplex>;
+
+impl Duplex for UnixStream {}
+
+/// The runtime wakes for each packet on a socket that it watches, even if no task is reading, and the sender pays.
+enum Tcp {
+    Watched(TcpStream),
+    Muted(std::net::TcpStream),
+    Lost,
+}
+
+impl Tcp {
+    fn watched(&mut self) -> io::Result<Pin<&mut TcpStream>> {
+        *self = match std::mem::replace(self, Self::Lost) {
+            Self::Muted(stream) => Self::Watched(TcpStream::from_std(stream)?),
+            unchanged => unchanged,
+        };
+        match self {
+            Self::Watched(stream) => Ok(Pin::new(stream)),
+            _ => Err(io::ErrorKind::NotConnected.into()),
+        }
+    }
+}
+
+impl Duplex for Tcp {
+    fn mute(&mut self) {
+        *self = match std::mem::replace(self, Self::Lost) {
+            Self::Watched(stream) => stream.into_std().map_or(Self::Lost, Self::Muted),
+            unchanged => unchanged,
+        };
+    }
+}
+
+impl AsyncRead for Tcp {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, into: &mut ReadBuf) -> Poll<io::Result<()>> {
+        self.watched()?.poll_read(cx, into)
+    }
+}
+
+impl AsyncWrite for Tcp {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.watched()?.poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        self.watched()?.poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        self.watched()?.poll_shutdown(cx)
+    }
+}
 
 #[derive(Clone)]
 pub enum Endpoint {
@@ -54,6 +108,6 @@ impl Endpoint {
         }
         #[cfg(target_os = "linux")]
         options.set_tcp_user_timeout(settings.user_timeout)?;
-        Ok(Box::new(stream))
+        Ok(Box::new(Tcp::Watched(stream)))
     }
 }

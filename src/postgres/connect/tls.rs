@@ -17,7 +17,7 @@ use tokio_rustls::TlsConnector;
 
 use super::certificate::{Trust, Verifier, channel_binding};
 use super::settings::{Roots, SslMode, Tls, TlsVersion};
-use super::socket::Socket;
+use super::socket::{Duplex, Socket};
 use crate::failure::{Failure, Result};
 
 /// `rustls` asks for 4 KiB at a time, which would cost a system call each.
@@ -31,6 +31,12 @@ pub async fn encrypt(socket: Socket, tls: &Tls, host: &str) -> Result<(Socket, O
     let stream = connector.connect(name, BufReader::with_capacity(READ_AHEAD, socket)).await.map_err(explain)?;
     let binding = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).and_then(channel_binding);
     Ok((Box::new(stream), binding))
+}
+
+impl Duplex for tokio_rustls::client::TlsStream<BufReader<Socket>> {
+    fn mute(&mut self) {
+        self.get_mut().0.get_mut().mute();
+    }
 }
 
 fn configure(tls: &Tls) -> Result<ClientConfig> {

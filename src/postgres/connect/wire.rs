@@ -1,6 +1,7 @@
 //! Messages on a raw connection.
 
 use std::io;
+use std::time::Duration;
 
 use bytes::{Buf, BufMut, BytesMut};
 use futures_util::FutureExt;
@@ -51,6 +52,12 @@ impl Wire {
         // TLS yields a record at a time. An error that this meets comes again at the next read.
         while self.encrypted && matches!(self.socket.read_buf(&mut room).now_or_never(), Some(Ok(1..))) {}
         Ok(ROOM - room.remaining_mut())
+    }
+
+    /// Lets bytes pile up for a while, at no cost to either side.
+    pub async fn rest(&mut self, pause: Duration) {
+        self.socket.mute();
+        tokio::time::sleep(pause).await;
     }
 
     /// The tag and body of the next whole message in the buffer.
@@ -143,6 +150,8 @@ fn row(mut body: &[u8]) -> Option<Vec<Option<String>>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    impl crate::postgres::connect::socket::Duplex for tokio::io::DuplexStream {}
 
     #[tokio::test]
     async fn memory_follows_the_bytes_that_arrived_and_is_given_back() {

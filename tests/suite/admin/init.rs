@@ -51,3 +51,15 @@ fn init_then_check_setup_and_run_invalidate_by_primary_key() {
     let config: toml::Table = app.config().parse().unwrap();
     assert_eq!(["region", "table"].map(|list| config[list].as_array().unwrap().len()), [2, 1]);
 }
+
+#[test]
+fn init_reads_a_database_with_a_name_that_is_not_utf8() {
+    let (pg, cache, app) = (Postgres::start_encoded("SQL_ASCII"), Redis::start(), App::blank());
+    pg.sql(
+        r"CREATE TABLE users (id int PRIMARY KEY);
+             DO $$ BEGIN EXECUTE format('CREATE TABLE %I (id int PRIMARY KEY)', E'caf\xe9'); END $$",
+    );
+    app.run(&["init", "--postgres", &pg.url(), "--redis", &cache.url()]).ok();
+    assert!(app.config().contains("users:{id}"));
+    app.setup();
+}

@@ -10,7 +10,7 @@ fn replay_deletes_exactly_the_range_and_never_skips() {
     let schema = format!("{ITEM_TABLE} CREATE TABLE tag (id int PRIMARY KEY)");
     let rules = format!("{ITEM_RULE}[[table]]\nname = 'tag'\nkeys = ['tag:{{id}}']");
     let (pg, [a, b], app) = fixture_with(&schema, &rules);
-    app.configure("delivery.sweep_after = 'off'");
+    app.configure(NO_SWEEP);
     app.setup();
     let daemon = app.start();
     write(&pg, 1);
