@@ -11,7 +11,7 @@ use futures_util::stream::FuturesOrdered;
 use super::debts::Stage;
 use super::state::{Lane, Work};
 use super::window::Window;
-use crate::batch::{Entry, Purge, Seq, Timestamp};
+use crate::batch::{Commit, Entry, Purge, Seq, Timestamp};
 use crate::daemon::recorder::Recorder;
 use crate::daemon::watermarks::Ripening;
 use crate::failure::Result;
@@ -49,7 +49,8 @@ struct Round {
     upto: Lsn,
     keys: u64,
     bytes: usize,
-    commit_times: Vec<Timestamp>,
+    /// Those whose delay is measured.
+    commits: Vec<Commit>,
     purges: Vec<Purge>,
 }
 
@@ -61,6 +62,8 @@ pub struct Delivery {
     sweep: Cursor,
     ripening: Ripening,
     window: Window,
+    /// The latest commit to have had a delete, with that delete's delay. More of its keys may come.
+    timed: Option<(Lsn, Duration)>,
 }
 
 impl Delivery {
@@ -74,6 +77,7 @@ impl Delivery {
             sweep: cursor,
             ripening,
             window: Window::default(),
+            timed: None,
             lane,
             journal,
         };
@@ -132,8 +136,15 @@ impl Delivery {
             }
             cursor.done
         });
+        self.count_delay_before(self.delete.position);
         self.lane.set_positions(self.delete.position, self.sweep.position);
         self.lane.shared.consume(|feed| feed.set_done(self.lane.index, done));
+    }
+
+    fn count_delay_before(&mut self, position: Lsn) {
+        if let Some((_, delay)) = self.timed.take_if(|(commit, _)| *commit < position) {
+            self.lane.board.delay(delay);
+        }
     }
 
     /// Delivers until Redis fails. Safe to cancel, if `interrupt` follows.
@@ -253,10 +264,10 @@ impl Delivery {
     /// Adds this region's part of the commits from `floor` on.
     fn add(&self, entry: &Entry, floor: Lsn, round: &mut Round, keys: &mut Keys) {
         let region = self.lane.region();
-        let (mut previous, mut timed) = (None, None);
+        let mut previous = None;
         for key in entry.batch.keys().filter(|key| key.commit.lsn >= floor && key.source.applies_to(&region.name)) {
-            if round.first && timed.replace(key.commit.lsn) != Some(key.commit.lsn) {
-                round.commit_times.push(key.commit.time);
+            if round.first && round.commits.last() != Some(&key.commit) {
+                round.commits.push(key.commit);
             }
             // A hot row repeats its key.
             if previous.replace(key.bytes) != Some(key.bytes) {
@@ -268,10 +279,15 @@ impl Delivery {
             round.purges.extend(entry.batch.purges().iter().filter(|purge| purge.commit.lsn >= floor).cloned());
         }
         (round.last, round.upto, round.keys) = (entry.last, entry.upto, keys.len() as u64);
-        round.bytes = Window::bytes_of(keys) + size_of_val(&*round.commit_times) + size_of_val(&*round.purges);
+        round.bytes = Window::bytes_of(keys) + size_of_val(&*round.commits) + size_of_val(&*round.purges);
     }
 
     fn complete(&mut self, round: &Round, removed: u64) {
+        let now = Timestamp::now();
+        for commit in &round.commits {
+            self.count_delay_before(commit.lsn);
+            self.timed = Some((commit.lsn, now.since(commit.time)));
+        }
         let lane = &self.lane;
         for purge in &round.purges {
             let stage = if purge.odd_row { Stage::Resting } else { Stage::Due };
@@ -280,8 +296,6 @@ impl Delivery {
                 lane.shared.board.incident(Incident::Purge, Some(&lane.region().name), &cause);
             }
         }
-        let now = Timestamp::now();
-        round.commit_times.iter().for_each(|&time| lane.board.delay(now.since(time)));
         self.early.pass(round.last, round.upto);
         if round.first || round.sweep {
             self.delete.pass(round.last, round.upto);

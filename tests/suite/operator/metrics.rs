@@ -52,6 +52,17 @@ fn metrics_count_keys_sent_against_keys_removed() {
 }
 
 #[test]
+fn a_commit_that_spans_batches_counts_once_in_the_delay_histogram() {
+    let (pg, [_a], app) = fixture();
+    let daemon = app.start();
+    until_fresh(&daemon);
+    pg.sql("INSERT INTO item SELECT generate_series(1, 50000)");
+    daemon.until("it is swept", || daemon.metric("pgsqueal_region_keys_sent_total{region=\"a\",pass=\"sweep\"") == 5e4);
+    daemon.until("it is timed", || daemon.metric("pgsqueal_region_delete_delay_seconds_count") > 0.0);
+    assert_eq!(daemon.metric("pgsqueal_region_delete_delay_seconds_count"), 1.0);
+}
+
+#[test]
 fn metrics_pass_promtool_and_are_those_that_deploy_and_the_docs_name() {
     let table = "\"odd \"\"\\ name\"";
     let rules = format!("[[table]]\nname = '{table}'\nkeys = ['odd:{{id}}']");
