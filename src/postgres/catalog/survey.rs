@@ -1,5 +1,6 @@
 //! The rows that one look at PostgreSQL's catalogs returns.
 
+use futures_util::TryStreamExt;
 use postgres_protocol::escape::escape_literal;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -11,6 +12,9 @@ use crate::failure::{Failure, Result};
 use crate::postgres::connect::{Sql, timely};
 
 pub type Oid = u32;
+
+/// Small enough that even the shortest survey has several, so that joining them is no rare path.
+const PIECE: usize = 8 << 10;
 
 const ENTRIES: &str = "
     schema_entry AS (SELECT oid, pnpubid, pnnspid FROM pg_publication_namespace),
@@ -188,17 +192,22 @@ pub async fn ask<T: DeserializeOwned>(sql: &Sql, query: &str) -> Result<T> {
 /// Both travel as one message, so they are one transaction even on a shared connection, and SET LOCAL ends with it.
 pub async fn ask_after<T: DeserializeOwned>(sql: &Sql, setting: &str, query: &str) -> Result<T> {
     // A name in a SQL_ASCII database can be any bytes, and the server refuses to send those as UTF-8 text.
+    // The value comes in pieces, since a connection's buffer keeps the size of its largest row.
     let statements = format!(
         "{setting};
-         SELECT encode(convert_to(coalesce(({query})::text, 'null'),
-                                  CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END), 'hex')"
+         SELECT encode(substr(bytes, generate_series(1, length(bytes), {PIECE}), {PIECE}), 'hex')
+         FROM (SELECT convert_to(coalesce(({query})::text, 'null'),
+                                 CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END)
+               OFFSET 0) whole (bytes)"
     );
-    let messages = timely(sql.simple_query(&statements)).await?;
-    let json = messages.iter().find_map(|message| match message {
-        SimpleQueryMessage::Row(row) => hex::decode(row.get(0)?).ok(),
-        _ => None,
-    });
-    serde_json::from_str(&String::from_utf8_lossy(&json.unwrap_or_default()))
+    let join = async |mut json: Vec<u8>, message| {
+        if let SimpleQueryMessage::Row(row) = message {
+            json.extend(row.get(0).and_then(|piece| hex::decode(piece).ok()).unwrap_or_default());
+        }
+        Ok(json)
+    };
+    let json = timely(async { sql.simple_query_raw(&statements).await?.try_fold(Vec::new(), join).await }).await?;
+    serde_json::from_str(&String::from_utf8_lossy(&json))
         .map_err(|error| Failure::passing(format!("cannot read PostgreSQL's catalogs: {error}")))
 }
 
