@@ -1,6 +1,7 @@
 //! Times the daemon on throwaway servers, beside any other invalidator. `scripts/bench --help` says how.
 
 mod backlog;
+mod chart;
 mod cost;
 mod live;
 mod rig;
@@ -13,9 +14,12 @@ mod servers;
 #[path = "../../tests/suite/support/mod.rs"]
 mod support;
 
+use std::path::PathBuf;
+
 use clap::{Parser, ValueEnum};
 
 use self::backlog::Shape;
+use self::chart::Bar;
 use self::rig::{Contender, Figures};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -75,6 +79,9 @@ struct Options {
     /// Multiplies the number of rows and keys
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
+    /// Also draw the backlog rates, as SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
     /// Passed by cargo
     #[arg(long, hide = true)]
     bench: bool,
@@ -115,18 +122,27 @@ fn main() {
         Contender { name, command: Some(command) }
     });
     let contenders: Vec<_> = [rig::PGSQUEAL].into_iter().chain(peers).collect();
+    let mut bars = Vec::new();
     for &workload in if options.workloads.is_empty() { &COMPARED[..] } else { &options.workloads } {
         let contenders = if COMPARED.contains(&workload) { &contenders[..] } else { &contenders[..1] };
+        let label = workload.to_possible_value().unwrap().get_name().to_owned();
         // Taking turns spreads a drifting machine over all of them.
         let round = |_| contenders.iter().map(|contender| measure(workload, contender, options.scale)).collect();
         let rounds: Vec<Vec<Figures>> = (0..options.rounds).map(round).collect();
         for (turn, contender) in contenders.iter().enumerate() {
-            let medians = rounds[0][turn].iter().enumerate().map(|(index, (name, _))| {
+            let mut line =
+                format!(r#""workload": "{label}", "contender": {}"#, serde_json::Value::from(contender.name));
+            for (index, &(name, _)) in rounds[0][turn].iter().enumerate() {
                 let median = rig::quantile(rounds.iter().map(|round| round[turn][index].1).collect(), 0.5);
-                format!(r#", "{name}": {median:.*}"#, if median < 100.0 { 2 } else { 0 })
-            });
-            let name = serde_json::Value::from(contender.name);
-            println!(r#"{{"workload": "{workload:?}", "contender": {name}{}}}"#, medians.collect::<String>());
+                line += &format!(r#", "{name}": {median:.*}"#, if median < 100.0 { 2 } else { 0 });
+                if name == "rows_per_s" {
+                    bars.push(Bar { workload: label.clone(), contender: contender.name, rows_per_s: median });
+                }
+            }
+            println!("{{{line}}}");
         }
+    }
+    if let Some(file) = &options.chart {
+        std::fs::write(file, chart::svg(&bars)).expect("the chart's file can be written");
     }
 }
