@@ -57,7 +57,9 @@ fn a_commit_that_spans_batches_counts_once_in_the_delay_histogram() {
     let daemon = app.start();
     until_fresh(&daemon);
     pg.sql("INSERT INTO item SELECT generate_series(1, 50000)");
-    daemon.until("it is swept", || daemon.metric("pgsqueal_region_keys_sent_total{region=\"a\",pass=\"sweep\"") == 5e4);
+    daemon.until("every key is sent", || {
+        daemon.metric("pgsqueal_region_keys_sent_total{region=\"a\",pass=\"first\"") == 5e4
+    });
     daemon.until("it is timed", || daemon.metric("pgsqueal_region_delete_delay_seconds_count") > 0.0);
     assert_eq!(daemon.metric("pgsqueal_region_delete_delay_seconds_count"), 1.0);
 }
