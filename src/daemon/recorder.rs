@@ -2,10 +2,10 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, Notify};
 use tokio::time::timeout;
 
 use super::feed::Recorded;
@@ -59,9 +59,11 @@ impl Recorder {
 
     /// `None` if the disk does not answer.
     async fn on_disk<T: Send + 'static>(&self, work: impl FnOnce(&mut Writer) -> T + Send + 'static) -> Option<T> {
-        let writer = self.writer.clone();
-        let mut task =
-            tokio::task::spawn_blocking(move || work(&mut writer.lock().unwrap_or_else(PoisonError::into_inner)));
+        let mut task = std::pin::pin!(async {
+            // Callers queue here and not on threads, each of which would keep a heap of its own.
+            let mut writer = self.writer.clone().lock_owned().await;
+            tokio::task::spawn_blocking(move || work(&mut writer)).await
+        });
         // In steps, so that a pause of this whole process is not taken for a slow disk.
         for _ in 0..PATIENCE.as_secs() {
             if let Ok(done) = timeout(Duration::from_secs(1), &mut task).await {
@@ -80,7 +82,7 @@ impl Recorder {
                 match feed.recorded() {
                     // Calls must not pile up behind a write that hangs.
                     Recorded { position: None, .. } => {
-                        written_at.elapsed() > RETRY_EVERY && Arc::strong_count(&self.writer) == 1
+                        written_at.elapsed() > RETRY_EVERY && self.writer.try_lock().is_ok()
                     }
                     Recorded { seq, position: Some(position) } => {
                         (seq, position, counter) != (feed.head(), feed.received(), self.shared.counter.get())
