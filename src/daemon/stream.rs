@@ -80,6 +80,8 @@ impl Stream {
     pub async fn run(&mut self, attached: &mut Option<Changes>, undecodable: &Cell<bool>) -> Result<()> {
         let (shared, watch) = (self.shared.clone(), self.watch.clone());
         let (postgres, sql) = (&shared.config.postgres, &watch.sql);
+        // The first sample shows whether there is a backlog to fetch.
+        let _ = shared.sample.subscribe().wait_for(Option::is_some).await;
         loop {
             let changes = match attached {
                 Some(changes) => changes,

@@ -32,6 +32,14 @@ const PINNED: [(&str, &str); 12] = [
 /// The server keeps a fetch in a temporary file with its values uncompressed, so the amount of WAL is no bound on it.
 const FETCH_FILE_LIMIT: u64 = 1 << 30;
 
+/// A transaction that outgrows the memory for decoding goes to disk and back, with system calls for each row. So a
+/// fetch takes more, if the server is large and no one has chosen an amount.
+const RAISE_DECODING_MEMORY: &str = "
+    SELECT set_config(name, affordable || 'B', false)
+    FROM pg_settings, least(pg_size_bytes(current_setting('shared_buffers')) / 4, pg_size_bytes('256MB')) AS affordable
+    WHERE name = 'logical_decoding_work_mem' AND source = 'default'
+      AND affordable > pg_size_bytes(current_setting('logical_decoding_work_mem'))";
+
 /// Whether the server's temporary file for a fetch is limited, or this role may limit it.
 pub fn may_fetch(facts: &Facts) -> Result<()> {
     if facts.is_superuser || limits_fetch(facts) {
@@ -87,7 +95,9 @@ impl Changes {
         let limit = format!("{FETCH_FILE_LIMIT}B");
         // A role that may not set this is refused here.
         bounds.extend((!limits_fetch(facts)).then_some(("temp_file_limit", limit.as_str())));
-        Self::open(server, facts, publication, Framing::Copy { in_header: true }, &bounds).await
+        let mut changes = Self::open(server, facts, publication, Framing::Copy { in_header: true }, &bounds).await?;
+        timely(changes.wire.query(RAISE_DECODING_MEMORY)).await?;
+        Ok(changes)
     }
 
     async fn open(

@@ -302,6 +302,29 @@ fn a_backlog_is_fetched_whole_and_leaves_no_slot_behind() {
 }
 
 #[test]
+fn a_fetch_decodes_with_more_memory_only_on_a_large_server_where_no_amount_was_chosen() {
+    for (settings, spills) in [
+        (["shared_buffers = 512MB", ""], false),
+        (["shared_buffers = 256MB", ""], true),
+        (["shared_buffers = 512MB", "logical_decoding_work_mem = 64MB"], true),
+    ] {
+        let logging = ["log_statement = all", "log_min_messages = debug2", "log_line_prefix = '%p '"];
+        let (pg, [a], app) = quick_on(Postgres::start_with(&[&logging[..], &settings].concat()));
+        a.seed(&["item:1"]);
+        // 75 MB of an unpublished table, which the server collects like any other.
+        pg.sql(
+            "INSERT INTO noise SELECT repeat('x', 1500) FROM generate_series(1, 50000); INSERT INTO item VALUES (1)",
+        );
+        let _daemon = app.start();
+        a.until_gone(&["item:1"]);
+        let log = pg.log();
+        let fetch = log.lines().find(|line| line.contains("pg_logical_slot_get_binary_changes")).expect("no fetch");
+        let pid = fetch.split(' ').next().unwrap();
+        assert_eq!(log.contains(&format!("\n{pid} DEBUG:  spill ")), spills, "{settings:?}");
+    }
+}
+
+#[test]
 fn logs_can_be_json() {
     let (pg, [a], app) = quick();
     let daemon = app.spawn(&["run", "--log-format", "json"]);
